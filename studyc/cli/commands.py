@@ -1,0 +1,97 @@
+"""Arguments and exit status: 0 done, 2 the user can fix it, 130 interrupted, 1 anything else."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from studyc import StudyError, UserError, api
+from studyc.cli import output
+from studyc.cli.progress import ProgressBars
+
+app = typer.Typer(
+    help="Compile a study of a language model into verdicts.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run's folder. [default: runs/NAME]")
+]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the fastest]")
+]
+
+
+@app.command()
+def init(example: Annotated[str, typer.Argument(help="A shipped study.")] = "starter") -> None:
+    """Write a commented starter study, or a copy of a shipped one."""
+    path = api.init(example)
+    print(path)
+    output.tell(f"Next: studyc check {path}")
+
+
+@app.command()
+def check(study: StudyPath) -> None:
+    """Report every error in a study. Needs no model and no network."""
+    for warning in api.check(study):
+        output.tell(warning)
+    print(f"{study}: ok")
+
+
+@app.command()
+def plan(
+    study: StudyPath,
+    out: Out = None,
+    device: Device = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every step, as JSON.")] = False,
+) -> None:
+    """Show the steps, and which of them are cached. Loads no weights."""
+    preview = api.plan(study, out=out, device=device)
+    for warning in preview.warnings:
+        output.tell(warning)
+    (output.print_plan_json if as_json else output.print_plan)(preview)
+
+
+@app.command()
+def run(study: StudyPath, out: Out = None, device: Device = None) -> None:
+    """Run what is not cached, and write the database and the report."""
+    with ProgressBars() as progress:
+        done = api.run(study, out=out, device=device, progress=progress, warn=output.tell)
+    output.print_run(done)
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Render the report again, from the database alone."""
+    print(api.report(folder))
+
+
+@app.command()
+def sql(
+    folder: Folder,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="For example: FROM verdicts")],
+    form: Annotated[output.Format, typer.Option("--format")] = output.Format.table,
+) -> None:
+    """Query a run's results. The query can change nothing."""
+    output.print_result(api.sql(folder, query), form)
+
+
+@app.command()
+def schema() -> None:
+    """Print the study file's JSON Schema, for editors."""
+    print(json.dumps(api.schema(), indent=2))
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="studyc")
+    except UserError as error:
+        output.tell(error if isinstance(error, StudyError) else f"error: {error}")
+        sys.exit(2)

@@ -1,0 +1,159 @@
+"""What the commands print."""
+
+import csv
+import json
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from studyc import UserError, api
+from studyc.api.planning import Preview
+from studyc.api.running import Run
+from studyc.results.database import Result
+
+_MOST_VERDICTS = 40
+_KEYS = ("model", "task", "prompt", "read_at", "probe", "setting")
+_VERDICTS = """
+SELECT {keys} concept, layer, decodable, probe_rank AS rank,
+    shape, concat_ws(', ', printf('%.3g', period), printf('%.3g', second_period)) AS period,
+    tier, ownership, round(causal_excess, 2) AS excess, causally_active AS active,
+    passes_all_four AS "all four"
+FROM verdicts {where}
+ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell
+LIMIT {limit}"""
+_FUNNEL = """
+SELECT model, task, probe, n_cells AS cells, n_decodable AS decodable, n_shaped AS shape,
+    n_tier_a AS "tier A", n_owned || ' of ' || n_ownership AS owned,
+    n_active || ' of ' || n_intervened AS active, n_all_four AS "all four"
+FROM funnel"""
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def tell(message: object) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_result(result: Result, form: Format) -> None:
+    if form == Format.json:
+        if len(set(result.columns)) < len(result.columns):
+            raise UserError("JSON needs distinct column names", "rename the repeated ones with AS")
+        print(json.dumps(_jsonable(result.records()), indent=2, default=str))
+    elif form == Format.csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows([result.columns, *result.rows])
+    else:
+        _print_table(result.columns, result.rows)
+
+
+def print_plan_json(preview: Preview) -> None:
+    steps = [
+        {"kind": s.step.kind, "device": s.step.device, "cached": s.cached, "why": s.why}
+        | {"size": s.step.size, **s.step.about}
+        for s in preview.steps
+    ]
+    summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
+    print(json.dumps(summary | {"tokens": preview.tokens, "steps": steps}, indent=2))
+
+
+def print_plan(preview: Preview) -> None:
+    print(f"{preview.cells:,} cells in {len(preview.steps):,} steps, into {preview.folder}\n")
+    for model in preview.models:
+        facts = [model["source"], model["revision"][:12] or "unreachable", model.get("dtype")]
+        print(f"{model['model']}: {', '.join(filter(None, facts))}, on {preview.device}")
+        for sample in (sample for sample in preview.tokens if sample["model"] == model["model"]):
+            prompt, answer = (
+                json.dumps(sample[f"{part}_tokens"], ensure_ascii=False)
+                for part in ("prompt", "answer")
+            )
+            print(f"  {sample['task']}, {sample['prompt']} prompt: {prompt} → {answer}")
+            for warning in sample["warnings"]:
+                _warn(f"{model['model']} · {sample['task']}", **warning)
+    groups = Counter(
+        (
+            status.step.kind,
+            " · ".join(str(v) for k, v in status.step.about.items() if k in ("model", "task")),
+            status.step.device,
+            status.step.size,
+            status.why or "cached",
+        )
+        for status in preview.steps
+    )
+    print()
+    rows = [(*group[:3], count, *group[3:]) for group, count in groups.items()]
+    _print_table(["step", "of", "device", "count", "size of each", "state"], rows)
+
+
+def print_run(run: Run) -> None:
+    def query(sql: str) -> Result:
+        return api.sql(run.folder, sql)
+
+    for subject, message, hint in query(
+        "SELECT model || ' · ' || task, message, hint FROM warnings"
+    ).rows:
+        _warn(subject, message, hint)
+    [(cells, *counts)] = query(
+        f"SELECT count(*), {', '.join(f'count(DISTINCT {key})' for key in _KEYS)} FROM cells"
+    ).rows
+    keys = "".join(f"{key}, " for key, count in zip(_KEYS, counts, strict=True) if count > 1)
+    where = "" if cells <= _MOST_VERDICTS else "WHERE passes_all_four"
+    verdicts = query(_VERDICTS.format(keys=keys, where=where, limit=_MOST_VERDICTS))
+    if verdicts.rows:
+        if where:
+            print(f"Cells that pass all four claims (at most {_MOST_VERDICTS} are shown):")
+        print_result(verdicts, Format.table)
+        print()
+    print_result(query(_FUNNEL), Format.table)
+    tell(
+        f"\nSteps computed: {run.steps_computed:,}. Cached: {run.steps_cached:,}. "
+        f"Models loaded: {run.models_loaded}."
+    )
+    print(f"Report: {run.report}")
+
+
+def _warn(subject: str, message: str, hint: str | None) -> None:
+    tell(f"warning: {UserError(f'{subject}: {message}', hint)}")
+
+
+def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Never wraps or cuts a cell: a shortened number would be a wrong one."""
+    rows = list(rows)
+    numeric = [
+        any(type(row[i]) in (int, float, Decimal) for row in rows) for i in range(len(columns))
+    ]
+    lines = [list(columns), *([_shown(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["─" * width for width in widths])
+    for line in lines:
+        cells = zip(line, widths, numeric, strict=True)
+        print(
+            "  ".join(
+                text.rjust(w) if right else text.ljust(w) for text, w, right in cells
+            ).rstrip()
+        )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = "–" if value in (None, "") else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    return value

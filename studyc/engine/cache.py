@@ -1,0 +1,99 @@
+"""Artifacts on disk: one safetensors file per key, which appears whole or not at all."""
+
+import gzip
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from studyc.engine.keys import Recipe, array_digest, sha256
+from studyc.errors import UserError, first_line
+from studyc.steps.base import Artifact
+
+_RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._recipes = folder / "recipes.json.gz"
+
+    def digest(self, key: str) -> str | None:
+        """The digest of an artifact's content; None if it is missing or cut short."""
+        with suppress(OSError, SafetensorError), safe_open(self._path(key), "np") as file:
+            return (file.metadata() or {}).get("digest")
+        return None
+
+    def read(self, key: str) -> Artifact:
+        arrays = _Arrays(self._path(key))
+        record = json.loads(arrays.load(_RECORD).tobytes())
+        return Artifact(arrays, record["tables"], record["reason"])
+
+    def write(self, key: str, artifact: Artifact) -> str:
+        record = {"tables": artifact.tables, "reason": artifact.reason}
+        text = json.dumps(record, default=lambda number: number.item(), allow_nan=False)
+        arrays = {name: np.ascontiguousarray(array) for name, array in artifact.arrays.items()}
+        arrays[_RECORD] = np.frombuffer(text.encode(), dtype=np.uint8)
+        digest = sha256(*(name + array_digest(array) for name, array in sorted(arrays.items())))
+        with self._replacing(self._path(key)) as draft:
+            save_file(arrays, draft, metadata={"digest": digest})
+        return digest
+
+    def read_recipes(self) -> dict[str, Recipe]:
+        """What each step read when it last ran, by name. It only explains reruns."""
+        with suppress(OSError, EOFError, ValueError):
+            return dict(json.loads(gzip.decompress(self._recipes.read_bytes())))
+        return {}
+
+    def write_recipes(self, recipes: dict[str, Recipe]) -> None:
+        text = json.dumps(self.read_recipes() | recipes)
+        with self._replacing(self._recipes) as draft:
+            draft.write_bytes(gzip.compress(text.encode(), compresslevel=1))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.safetensors"
+
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[Path]:
+        draft = path.with_name(f"{uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            draft.replace(path)
+        except (OSError, SafetensorError) as error:
+            hint = "free some space or choose another `--out`; finished steps are kept"
+            raise UserError(f"cannot write to {self.folder}: {first_line(error)}", hint) from None
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+class _Arrays(Mapping[str, NDArray[Any]]):
+    """Reads an array each time that it is asked for, so an artifact at hand holds no memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def load(self, name: str) -> NDArray[Any]:
+        with safe_open(self._path, "np") as file:
+            return np.asarray(file.get_tensor(name))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in list(self):
+            raise KeyError(name)
+        return self.load(name)
+
+    def __iter__(self) -> Iterator[str]:
+        with safe_open(self._path, "np") as file:
+            names = file.keys()
+        return (name for name in names if name != _RECORD)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

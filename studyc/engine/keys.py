@@ -1,0 +1,60 @@
+"""A step's key: a hash of the meaning of everything that it reads."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from typing import Any
+
+import numpy as np
+
+from studyc.steps.base import Step, keyed_fields
+
+Recipe = dict[str, Any]
+"""A step's fields as JSON, with digests in place of inputs and of anything long."""
+
+_LONG = 64  # items
+
+
+def sha256(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode() if isinstance(part, str) else part)
+    return digest.hexdigest()[:40]
+
+
+def array_digest(array: np.ndarray) -> str:
+    return sha256(f"{array.dtype}{array.shape}", np.ascontiguousarray(array).reshape(-1).data)
+
+
+def recipe_of(step: Step, digest_of: Callable[[Step], str]) -> Recipe:
+    def plain(value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Step):
+            return digest_of(value)
+        if isinstance(value, np.ndarray):
+            return array_digest(value)
+        if is_dataclass(value):
+            value = keyed_fields(value)
+        if isinstance(value, dict):
+            return {name: plain(item) for name, item in value.items()}
+        if len(value) > _LONG:
+            return sha256(json.dumps(list(value), default=plain))
+        return [plain(item) for item in value]
+
+    return {"kind": step.kind, "version": step.version, **plain(keyed_fields(step))}
+
+
+def key_of(recipe: Recipe) -> str:
+    return sha256(json.dumps(recipe))
+
+
+def differences(old: Recipe, new: Recipe) -> Iterator[str]:
+    """The names of the innermost fields that differ."""
+    for name in new | old:
+        before, after = old.get(name), new.get(name)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from differences(before, after)
+        elif before != after:
+            yield name

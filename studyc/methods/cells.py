@@ -1,0 +1,70 @@
+"""Which rows and values make up a cell, and the settings that prepare its activations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyc.methods.arrays import LEFT_OUT, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    values: Ints
+    """The K values that reach the floor, as the concept's own codes."""
+    example_codes: Ints
+    """Each example's index into `values`, or `LEFT_OUT`."""
+    row_codes: Ints
+    """The same for each distinct activation."""
+    conflict: tuple[int, int] | None
+    """Two examples that share an activation but not a value."""
+
+    @property
+    def counts(self) -> Ints:
+        """Rows of each value."""
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    @property
+    def rows(self) -> Ints:
+        return np.flatnonzero(self.row_codes != LEFT_OUT)
+
+    @property
+    def codes(self) -> Ints:
+        return self.row_codes[self.rows]
+
+    @property
+    def examples(self) -> Ints:
+        return np.flatnonzero(self.example_codes != LEFT_OUT)
+
+
+def form_cell(concept_codes: Ints, row_of: Ints, floor: int) -> Cell:
+    """`row_of` numbers each example's distinct activation, or is `LEFT_OUT` if it is not kept.
+
+    The floor counts examples. The statistics count each activation once, since copies of one
+    activation would make noise look like a signal.
+    """
+    usable = (row_of != LEFT_OUT) & (concept_codes != LEFT_OUT)
+    values = np.flatnonzero(np.bincount(concept_codes[usable]) >= floor)
+    inside = np.flatnonzero(usable & np.isin(concept_codes, values))
+    example_codes = np.full(len(row_of), LEFT_OUT)
+    example_codes[inside] = np.searchsorted(values, concept_codes[inside])
+
+    rows, first = np.unique(row_of[inside], return_index=True)
+    row_codes = np.full(row_of.max(initial=LEFT_OUT) + 1, LEFT_OUT)
+    row_codes[rows] = example_codes[inside[first]]
+    conflict = None
+    if (clashing := inside[row_codes[row_of[inside]] != example_codes[inside]]).size:
+        twin = inside[first[np.searchsorted(rows, row_of[clashing[0]])]]
+        conflict = (int(twin), int(clashing[0]))
+    return Cell(values, example_codes, row_codes, conflict)
+
+
+def without_directions(x: Floats, directions: Floats) -> Floats:
+    """The `answer` setting: each row loses its part along its own direction."""
+    unit = unit_rows(directions)
+    return np.asarray(x - np.einsum("nd,nd->n", x, unit)[:, None] * unit)
+
+
+def unit_rows(x: Floats) -> Floats:
+    """The `norm` setting. A row of zeros stays one."""
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    return np.asarray(x / np.where(lengths > 0, lengths, 1))

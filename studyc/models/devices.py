@@ -1,0 +1,48 @@
+"""Chooses where a model runs, and in which precision."""
+
+from studyc.errors import UserError, first_line
+
+
+def choose_device(stated: str | None = None) -> str:
+    import torch
+
+    if stated is None:
+        if torch.cuda.is_available():
+            return "cuda"
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=stated).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        hint = "name `cpu`, `cuda`, `cuda:N` or `mps`, or leave the choice to studyc"
+        raise UserError(f"cannot use the device `{stated}`: {first_line(error)}", hint) from None
+    return stated
+
+
+def choose_dtype(stated: str, saved: str, device: str) -> str:
+    """Half precision only where the checkpoint was saved in it and the device is fast with it.
+
+    A model trained in another precision can lose its answers: GPT-2's logits lie near -100,
+    where bfloat16 has steps of 0.5.
+    """
+    if stated != "auto":
+        return stated
+    return saved if saved in _fast_halves(device) else "float32"
+
+
+def _fast_halves(device: str) -> set[str]:
+    import torch
+
+    if device.startswith("cuda"):
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+        return {"float16", "bfloat16"} if native else {"float16"}
+    if device.startswith("mps"):
+        return (
+            {"float16", "bfloat16"} if torch.backends.mps.is_macos_or_newer(14, 0) else {"float16"}
+        )
+    return {"bfloat16"} if torch.cpu._is_avx512_bf16_supported() else set()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception type for this.
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

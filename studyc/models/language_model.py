@@ -1,0 +1,156 @@
+"""A loaded model that captures activations and runs interventions, by the fastest sound path."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModelForCausalLM
+
+from studyc.errors import UserError, listing
+from studyc.models.agreement import agrees_with_plain, check_causal
+from studyc.models.checkpoints import Weights, reading
+from studyc.models.devices import is_out_of_memory
+from studyc.models.layouts import Batch, Layout, Path, Plain, Tree
+from studyc.models.network import Network
+from studyc.models.passes import Pass
+from studyc.models.queries import Edit, Query, Score
+
+T = TypeVar("T")
+
+_BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16_384}
+_WORTH_PACKING = 0.85  # a tree's wider attention eats a smaller saving than this
+
+
+@dataclass(frozen=True, eq=False)
+class Captured:
+    """What one batch of queries gave."""
+
+    members: list[int]
+    activations: dict[int, NDArray[np.float32]]
+    """By layer, (members, sites, width)."""
+    scores: list[Score]
+    path: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Intervened:
+    baseline: list[Score]
+    edited: list[list[Score]]
+    """By edit, then by query. Each shares its batches with the baseline."""
+    path: Path
+
+
+class LanguageModel:
+    def __init__(self, module: Any, *, fast: bool = True) -> None:
+        self.network = Network(module)
+        self.batch_tokens = _BATCH_TOKENS.get(self.network.device.type, 4096)
+        self._fast = fast
+        self._verdicts: dict[Path, tuple[int, bool]] = {}
+        check_causal(self.network)
+
+    @classmethod
+    def load(cls, weights: Weights, device: str) -> "LanguageModel":
+        checkpoint = weights.checkpoint
+        with reading(checkpoint.source, "weights"):
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                checkpoint.source,
+                dtype=getattr(torch, weights.dtype),
+                output_loading_info=True,
+                **checkpoint.load_options,
+            )
+            module, report = loaded[0].to(device), loaded[1]
+        if missing := sorted(report["missing_keys"]):
+            raise UserError(
+                f"`{checkpoint.source}` lacks the weights {listing(missing, 3)}",
+                "name a checkpoint of the whole language model, with its output layer",
+            )
+        return cls(module)
+
+    def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """The output layer's rows, (tokens, width)."""
+        rows: NDArray[np.float32] = self.network.head.weight[list(tokens)].float().cpu().numpy()
+        return rows
+
+    def capture(
+        self, queries: Sequence[Query], layers: Sequence[int], *, score: bool
+    ) -> Iterator[Captured]:
+        """Reads `layers` at each query's sites, a batch at a time and in any order."""
+        layout = self._layout(queries, cuts=None)
+
+        def run(batch: Batch) -> Captured:
+            forward = Pass(self.network, batch, queries)
+            sites = forward.slots(queries[index].sites for index in batch.members)
+            with forward.reading(layers, sites) as found:
+                scores = forward.score() if score else []
+                if not score:
+                    forward.run_to(max(layers))
+            shape = (len(batch.members), len(queries[0].sites), -1)
+            activations = {layer: hidden.numpy().reshape(shape) for layer, hidden in found.items()}
+            return Captured(batch.members, activations, scores, layout.path)
+
+        return self._in_batches(layout, run)
+
+    def intervene(
+        self,
+        queries: Sequence[Query],
+        edits: Sequence[Edit],
+        advance: Callable[[float], None] = lambda _: None,
+    ) -> Intervened:
+        """Scores the queries unchanged, and under each edit at their one site.
+
+        `advance` is told each further share of the work that is done.
+        """
+        layout = self._layout(queries, [min(q.sites[0], q.scored.start) for q in queries])
+
+        def run(batch: Batch) -> dict[int, tuple[Score, ...]]:
+            forward = Pass(self.network, batch, queries)
+            with forward.remembering({edit.layer for edit in edits}):
+                scores = [forward.score()]
+            for edit in edits:
+                with forward.editing(edit):
+                    scores.append(forward.score(predict=edit.predicts))
+                advance(len(batch.members) / len(queries) / len(edits))
+            return dict(zip(batch.members, zip(*scores, strict=True), strict=True))
+
+        by_query = {k: v for part in self._in_batches(layout, run) for k, v in part.items()}
+        baseline, *edited = map(list, zip(*(by_query[i] for i in range(len(queries))), strict=True))
+        return Intervened(baseline, edited, layout.path)
+
+    def _layout(self, queries: Sequence[Query], cuts: Sequence[int] | None) -> Layout:
+        plain = Plain(queries)
+        if not self._fast:
+            return plain
+        tree = Tree(queries, self.network.reach, cuts)
+        size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
+        if not tree.fits or (cuts is None and size > _WORTH_PACKING * plain_size):
+            return plain
+        # A window shows only on a long enough query, so a longer one is checked afresh.
+        checked, agrees = self._verdicts.get(tree.path, (0, True))
+        if agrees and plain.rows[0].size > checked:
+            agrees = agrees_with_plain(self.network, tree, queries)
+            self._verdicts[tree.path] = (plain.rows[0].size, agrees)
+        return tree if agrees else plain
+
+    def _in_batches(self, layout: Layout, run: Callable[[Batch], T]) -> Iterator[T]:
+        start = 0
+        while start < len(layout.rows):
+            count = max(1, self.batch_tokens // layout.rows[start].size)
+            rows = layout.rows[start : start + count]
+            try:
+                with torch.inference_mode():
+                    result = run(layout.batch(rows, self.network.device, self.network.dtype))
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(rows) == 1:
+                    raise UserError(
+                        f"{self.network.device} has no memory for a row of {rows[0].size} tokens",
+                        "use a smaller `dtype`, shorter prompts or a larger device",
+                    ) from None
+                self.batch_tokens = sum(row.size for row in rows) // 2
+            else:
+                start += len(rows)
+                yield result

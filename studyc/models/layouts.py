@@ -1,0 +1,147 @@
+"""Two ways to lay queries out as a batch: a row each, or packed as prefix trees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from studyc.models.queries import Query, Tokens
+
+Path = Literal["plain", "packed", "resumed"]
+
+# Attention costs the square of a row's length, while each row repeats the common prefix once.
+_ROW_TOKENS = 256
+
+
+@dataclass
+class Row:
+    members: list[int] = field(default_factory=list)
+    size: int = 0
+    nodes: list[tuple[int, int, int]] = field(default_factory=list)
+    """The shared tree: (token, position, parent)."""
+    branches: list[list[int]] = field(default_factory=list)
+    """Each member's nodes, from the root."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    members: list[int]
+    slots: list[Sequence[int]]
+    """For each member and position, its index in the flattened batch."""
+    inputs: dict[str, Any]
+    prefix: dict[str, Any] | None = None
+    """Tokens to run once beforehand, keeping their keys and values."""
+
+
+class Plain:
+    """A row for each query, padded on the right.
+
+    A causal model never looks right, so this needs no mask and no position ids, and it is exact
+    for every architecture.
+    """
+
+    path: Path = "plain"
+
+    def __init__(self, queries: Sequence[Query]) -> None:
+        self.tokens = [query.tokens for query in queries]
+        longest_first = sorted(range(len(queries)), key=lambda i: -len(self.tokens[i]))
+        self.rows = [Row([index], len(self.tokens[index])) for index in longest_first]
+
+    def batch(self, rows: Sequence[Row], device: torch.device, dtype: torch.dtype) -> Batch:
+        width = max(row.size for row in rows)
+        members = [row.members[0] for row in rows]
+        ids = [self.tokens[index] + (0,) * (width - len(self.tokens[index])) for index in members]
+        slots: list[Sequence[int]] = [range(r * width, (r + 1) * width) for r in range(len(rows))]
+        input_ids = torch.tensor(ids, device=device)
+        inputs = {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)}
+        return Batch(members, slots, inputs | {"use_cache": False})
+
+
+class Tree:
+    """Many queries in each row, with every common prefix held once.
+
+    A mask lets each token see only its ancestors. With `cuts`, a query's tokens from its cut on
+    are its own tail, and the tree becomes a prefix that repeated passes need not run again.
+    """
+
+    def __init__(
+        self, queries: Sequence[Query], reach: int, cuts: Sequence[int] | None = None
+    ) -> None:
+        self.path: Path = "packed" if cuts is None else "resumed"
+        self.tokens = [query.tokens for query in queries]
+        self._cuts = [len(tokens) for tokens in self.tokens] if cuts is None else cuts
+        longest = max(map(len, self.tokens))
+        # Heads and tails are padded apart, so a resumed row may come out twice as long.
+        room = reach if cuts is None else reach // 2
+        self.fits = longest <= room
+        self.rows = self._pack(min(room, max(_ROW_TOKENS, 2 * longest)))
+
+    def _pack(self, capacity: int) -> list[Row]:
+        rows = [Row()]
+        previous: Tokens = ()
+        for index in sorted(range(len(self.tokens)), key=self.tokens.__getitem__):
+            tokens, row = self.tokens[index], rows[-1]
+            head = tokens[: self._cuts[index]]
+            shared = _common_length(previous, head)
+            if row.members and row.size + len(tokens) - shared > capacity:
+                row, shared = Row(), 0
+                rows.append(row)
+            branch = row.branches[-1][:shared] if shared else []
+            for position in range(shared, len(head)):
+                row.nodes.append((head[position], position, branch[-1] if branch else -1))
+                branch.append(len(row.nodes) - 1)
+            row.members.append(index)
+            row.branches.append(branch)
+            row.size += len(tokens) - shared
+            previous = head
+        return sorted(rows, key=lambda row: -row.size)
+
+    def batch(self, rows: Sequence[Row], device: torch.device, dtype: torch.dtype) -> Batch:
+        split = max(1, *(len(row.nodes) for row in rows))
+        width = split + max(row.size - len(row.nodes) for row in rows)
+        start = split if self.path == "resumed" else 0
+        ids, positions = np.zeros((2, len(rows), width), dtype=np.int64)
+        sees = np.tile(np.eye(width, dtype=bool), (len(rows), 1, 1))  # padding sees itself
+        slots: list[Sequence[int]] = []
+
+        for r, row in enumerate(rows):
+            placed = dict(enumerate(row.nodes))
+            free = split
+            for index, shared in zip(row.members, row.branches, strict=True):
+                branch = list(shared)
+                for position in range(len(shared), len(self.tokens[index])):
+                    parent = branch[-1] if branch else -1
+                    placed[free] = (self.tokens[index][position], position, parent)
+                    branch.append(free)
+                    free += 1
+                slots.append([r * (width - start) + node - start for node in branch])
+            for node, (token, position, parent) in placed.items():
+                ids[r, node], positions[r, node] = token, position
+                if parent >= 0:
+                    sees[r, node] |= sees[r, parent]
+
+        mask = torch.zeros(sees.shape, dtype=dtype, device=device)
+        mask.masked_fill_(torch.from_numpy(~sees).to(device), torch.finfo(dtype).min)
+
+        def part(first: int, last: int) -> dict[str, Tensor | bool]:
+            return {
+                "input_ids": torch.tensor(ids[:, first:last], device=device),
+                "position_ids": torch.tensor(positions[:, first:last], device=device),
+                "attention_mask": mask[:, None, first:last, :last].contiguous(),
+                "use_cache": start > 0,
+            }
+
+        members = [index for row in rows for index in row.members]
+        return Batch(members, slots, part(start, width), part(0, start) if start else None)
+
+
+Layout = Plain | Tree
+"""Either has `rows`, longest first, and makes a `batch` of any of them."""
+
+
+def _common_length(first: Tokens, second: Tokens) -> int:
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

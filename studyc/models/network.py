@@ -1,0 +1,112 @@
+"""Finds the parts of a transformers model, and hooks into them."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from studyc.errors import UserError
+
+_REACH_LIMITS = ("sliding_window", "window_size", "attention_chunk_size", "max_position_embeddings")
+
+
+class _Stop(Exception):
+    """Ends a forward pass whose remaining layers nobody reads."""
+
+
+def hidden_of(output: Any) -> Tensor:
+    """A block's hidden state. Blocks return it alone or first, by model and by version."""
+    hidden: Tensor = output if isinstance(output, Tensor) else output[0]
+    return hidden
+
+
+def with_hidden(output: Any, hidden: Tensor) -> Any:
+    return hidden if isinstance(output, Tensor) else (hidden, *output[1:])
+
+
+class Network:
+    def __init__(self, module: Any) -> None:
+        self.module = module.eval().requires_grad_(False)
+        self.device: torch.device = module.device
+        self.dtype: torch.dtype = module.dtype
+        config = module.config.get_text_config()
+        stacks = [
+            part
+            for part in module.modules()
+            if isinstance(part, nn.ModuleList) and len(part) == config.num_hidden_layers
+        ]
+        self.head: Any = module.get_output_embeddings()
+        if not stacks or not isinstance(self.head, nn.Linear):
+            raise UserError(
+                f"cannot find the blocks of {type(module).__name__}",
+                "studyc needs one list of blocks and a linear output layer; "
+                "bring other models' activations with `activations:`",
+            )
+        self.blocks = list(max(stacks, key=lambda s: sum(p.numel() for p in s.parameters())))
+        renamed = "cache" in inspect.signature(module.forward).parameters
+        self.cache_argument = "cache" if renamed else "past_key_values"
+        limits = [getattr(config, name, None) for name in _REACH_LIMITS]
+        self.reach = min((n for n in limits if isinstance(n, int) and n > 0), default=1 << 30)
+        """The longest row in which attention is plainly causal."""
+
+    @contextmanager
+    def watching(self, layer: int, visit: Callable[[Any], Any]) -> Iterator[None]:
+        """Calls `visit` on a block's output, which it may replace by returning another."""
+        with self.blocks[layer].register_forward_hook(lambda _, __, output: visit(output)):
+            yield
+
+    @contextmanager
+    def resuming(self, layer: int, output: Any) -> Iterator[None]:
+        """Skips the blocks up to and including `layer`, whose output is known."""
+        with ExitStack() as stack:
+            for block in self.blocks[: layer + 1]:
+                stack.enter_context(_replaced(block, lambda *_, **__: output))
+            yield
+
+    def run_to(self, layer: int, inputs: dict[str, Any]) -> None:
+        def stop(_: Any) -> None:
+            raise _Stop
+
+        with self.watching(layer, stop):
+            try:
+                self.module(**inputs)
+            except _Stop:
+                return
+
+    def logits(self, inputs: dict[str, Any], slots: Tensor, only: Tensor | None = None) -> Tensor:
+        """Logits at `slots` of the flattened batch: all of them, or `only` one token each.
+
+        The rows are picked inside the model's own forward pass, so that whatever it does to its
+        logits (Gemma caps them, Granite scales them) still applies.
+        """
+        whole = self.head.forward
+
+        def head(hidden: Tensor) -> Tensor:
+            picked = hidden.flatten(0, 1)[slots.to(hidden.device)]
+            if only is None:
+                return torch.as_tensor(whole(picked[None]))
+            logit = (picked.float() * self.head.weight[only].float()).sum(-1)
+            if self.head.bias is not None:
+                logit += self.head.bias[only]
+            return torch.as_tensor(logit.to(hidden.dtype)[None, :, None])
+
+        with _replaced(self.head, head):
+            logits: Tensor = self.module(**inputs).logits
+        if logits.shape[:2] != (1, len(slots)):
+            raise UserError(f"{type(self.module).__name__} does not call its output layer")
+        return logits[0]
+
+
+@contextmanager
+def _replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get("forward")
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own is not None:
+            vars(module)["forward"] = own

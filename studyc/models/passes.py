@@ -1,0 +1,125 @@
+"""Runs one batch through a network: once to read it, or many times with edits."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from studyc.errors import UserError
+from studyc.models.layouts import Batch
+from studyc.models.network import Network, hidden_of, with_hidden
+from studyc.models.queries import Edit, Query, Score
+
+_PRECISION_HINT = "set the model's `dtype` to bfloat16 or float32"
+
+
+class _PrefixCache(DynamicCache):
+    """Keys and values that, once frozen, are lent to each pass and never extended."""
+
+    frozen = False
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        if not self.frozen:
+            return super().update(key_states, value_states, layer_idx, *args, **kwargs)
+        held: Any = self.layers[layer_idx]
+        return torch.cat([held.keys, key_states], -2), torch.cat([held.values, value_states], -2)
+
+
+class Pass:
+    def __init__(self, network: Network, batch: Batch, queries: Sequence[Query]) -> None:
+        self._network = network
+        self._batch = batch
+        self._queries = [queries[index] for index in batch.members]
+        self._inputs = batch.inputs
+        self._outputs: dict[int, Any] = {}
+        if batch.prefix is not None:
+            cache = _PrefixCache()
+            network.run_to(len(network.blocks) - 1, batch.prefix | {network.cache_argument: cache})
+            cache.frozen = True
+            self._inputs = batch.inputs | {network.cache_argument: cache}
+
+    def slots(self, positions: Iterable[Iterable[int]]) -> Tensor:
+        """The indices in the flattened batch of some positions of each member."""
+        pairs = zip(self._batch.slots, positions, strict=True)
+        flat = [slots[position] for slots, wanted in pairs for position in wanted]
+        return torch.tensor(flat, dtype=torch.long, device=self._network.device)
+
+    @contextmanager
+    def reading(self, layers: Iterable[int], slots: Tensor) -> Iterator[dict[int, Tensor]]:
+        """Fills a dict with the blocks' outputs at `slots`, (slots, width) in float32."""
+        found: dict[int, Tensor] = {}
+
+        def keep(layer: int, output: Any) -> None:
+            hidden = hidden_of(output).flatten(0, 1)
+            found[layer] = hidden[slots.to(hidden.device)].float().cpu()
+
+        with ExitStack() as stack:
+            for layer in layers:
+                stack.enter_context(self._network.watching(layer, partial(keep, layer)))
+            yield found
+        for layer, hidden in sorted(found.items()):
+            if not hidden.isfinite().all():
+                raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
+
+    @contextmanager
+    def remembering(self, layers: Iterable[int]) -> Iterator[None]:
+        """Keeps the blocks' whole outputs, for edits to resume from."""
+
+        def keep(layer: int, output: Any) -> None:
+            self._outputs[layer] = with_hidden(output, hidden_of(output).clone())
+
+        with ExitStack() as stack:
+            for layer in layers if self._batch.prefix is not None else ():
+                stack.enter_context(self._network.watching(layer, partial(keep, layer)))
+            yield
+
+    @contextmanager
+    def editing(self, edit: Edit) -> Iterator[None]:
+        sites = self.slots(query.sites for query in self._queries)
+
+        def apply(output: Any) -> Any:
+            hidden = hidden_of(output)
+            flat, at = hidden.flatten(0, 1).clone(), sites.to(hidden.device)
+            basis = torch.tensor(edit.basis, device=hidden.device)
+            wanted = torch.tensor(edit.coordinates[self._batch.members], device=hidden.device)
+            before = flat[at].float()
+            flat[at] = (before + (wanted - before @ basis) @ basis.T).to(flat.dtype)
+            return with_hidden(output, flat.view_as(hidden))
+
+        with ExitStack() as stack:
+            if edit.layer in self._outputs:
+                stack.enter_context(self._network.resuming(edit.layer, self._outputs[edit.layer]))
+            stack.enter_context(self._network.watching(edit.layer, apply))
+            yield
+
+    def run_to(self, layer: int) -> None:
+        self._network.run_to(layer, self._inputs)
+
+    def score(self, *, predict: bool = True) -> list[Score]:
+        queries, device = self._queries, self._network.device
+        targets = torch.tensor([t for query in queries for t in query.targets], device=device)
+        forced = self.slots(query.scored[: len(query.targets)] for query in queries)
+        if predict:
+            slots, scored = self.slots(q.scored for q in queries).unique(return_inverse=True)
+            logits = self._network.logits(self._inputs, slots)
+            top = iter(logits.argmax(-1).cpu()[scored.cpu()].tolist())
+            picked = logits[torch.searchsorted(slots, forced).to(logits.device), targets]
+        else:
+            top, picked = iter(()), self._network.logits(self._inputs, forced, only=targets)[:, 0]
+        if not picked.isfinite().all():
+            raise UserError("the model's logits overflow", _PRECISION_HINT)
+
+        starts = np.cumsum([0] + [len(query.targets) for query in queries[:-1]])
+        sums = np.add.reduceat(picked.cpu().double().numpy(), starts)
+        return [
+            Score(tuple(islice(top, len(query.scored))), float(total))
+            for query, total in zip(queries, sums, strict=True)
+        ]

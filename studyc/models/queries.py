@@ -1,0 +1,52 @@
+"""What is asked of a model, and what comes back, as plain data."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Query:
+    """A context, and the tokens that should follow it, which are teacher-forced."""
+
+    context: Tokens
+    targets: Tokens = ()
+    sites: tuple[int, ...] = ()
+    """The positions to read, or the one to edit."""
+    look_past: bool = False
+    """Also predict the token after the targets."""
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.context + (self.targets if self.look_past else self.targets[:-1])
+
+    @property
+    def scored(self) -> range:
+        """The positions whose predictions are wanted."""
+        start = len(self.context) - 1
+        return range(start, start + len(self.targets) + self.look_past)
+
+
+@dataclass(frozen=True)
+class Score:
+    predicted: Tokens
+    """The top token at each scored position."""
+    logit: float
+    """The sum of the targets' logits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Sets the coordinates inside a subspace, at one site of a block's output."""
+
+    layer: int
+    basis: NDArray[np.float32]
+    """Orthonormal columns, (width, rank)."""
+    coordinates: NDArray[np.float32]
+    """What each query's coordinates become, (queries, rank)."""
+    predicts: bool = True
+    """Without it only the targets' logits are computed, and `Score.predicted` is empty."""

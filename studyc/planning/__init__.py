@@ -1,0 +1,1 @@
+"""From a study and its models' facts to a frozen graph of steps."""

@@ -1,0 +1,159 @@
+"""The steps of a centroid probe."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, get_args
+
+from studyc.methods.causal import CausalRule
+from studyc.methods.decodability import RankRule
+from studyc.methods.dimension import DimensionRule
+from studyc.methods.selection import BarRule, FitRule
+from studyc.methods.tiers import TierRule
+from studyc.models.checkpoints import Weights
+from studyc.planning.plan import S
+from studyc.planning.sources import Place, Sources
+from studyc.spec.study import CentroidProbe, Claim, Setting
+from studyc.steps.causal_use import CausalUse
+from studyc.steps.decodability import Decodability
+from studyc.steps.ownership import Ownership
+from studyc.steps.shape import Fitting, Shape
+from studyc.steps.tier import Tier
+from studyc.steps.verdicts import Claims, VerdictRule, Verdicts
+from studyc.steps.views import CellData
+
+
+def plan_centroid_probe(name: str, probe: CentroidProbe, sources: Sources) -> None:
+    cells = [
+        claims
+        for model, task in sources.study.pairs_of(probe)
+        for place in sources.places(model, task)
+        for layer in place.subject.layers
+        if probe.layers is None or layer in probe.layers
+        for setting in probe.settings
+        for claims in _Layer(sources, name, probe, place, layer, setting).plan()
+    ]
+    options = {"cells": tuple(cells), "size": f"{len(cells):,} cells"}
+    sources.draft.add(Verdicts, {"probe": name}, lambda: options)
+
+
+class _Layer:
+    """Plans the cells that share one view: a layer of a place, under a setting."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        name: str,
+        probe: CentroidProbe,
+        place: Place,
+        layer: int,
+        setting: Setting,
+    ) -> None:
+        self.sources, self.name, self.probe = sources, name, probe
+        self.place, self.layer, self.setting = place, layer, setting
+        self.task = sources.study.tasks[place.task]
+        self.thresholds = sources.study.thresholds_of(place.task)
+        self.rule = cache(self.thresholds.rule)
+        self.seed = sources.study.seed
+        self.labels = {**place.labels, "layer": layer, "setting": setting}
+        self.claims = probe.claims or get_args(Claim)
+        self.intervened = self.task.concepts_among(probe.intervene_on)
+
+    def plan(self) -> Iterator[Claims]:
+        for concept in self.sources.study.concepts_of(self.probe, self.place.task):
+            labels = {**self.labels, "probe": self.name, "concept": concept}
+            draft = self.sources.draft
+            cell = len(draft.tables["cells"]) + 1
+            draft.tables["cells"].append({"cell": cell, **labels})
+            claims = self._claims(cell, concept)
+            for step in (
+                claims.probe,
+                claims.shape,
+                claims.tier,
+                claims.ownership,
+                claims.causal_use,
+            ):
+                if step is not None:
+                    draft.publish(step, {"cell": cell})
+            yield claims
+
+    def _claims(self, cell: int, concept: str) -> Claims:
+        probe, rule = self._decodability(concept), self.rule(VerdictRule)
+        if set(self.claims) == {"decodability"}:
+            return Claims(
+                cell, rule, probe, None, None, None, None, ("only decodability is claimed",)
+            )
+
+        spec = self.task.concepts[concept]
+        fitting = Fitting(probe.data, probe, spec.periods, self.rule(FitRule))
+        shape = self._add(
+            Shape,
+            concept,
+            fitting=fitting,
+            bar=self.rule(BarRule),
+            min_alignment=self.thresholds.min_alignment,
+        )
+        tier = self._add(
+            Tier,
+            concept,
+            fitting=fitting,
+            shape=shape,
+            rule=self.rule(TierRule),
+            dimension_rule=self.rule(DimensionRule),
+            seed=self.seed,
+        )
+        unowned, uncaused = self._why_no_ownership(concept), self._why_no_causal_use(concept)
+        ownership = None if unowned else self._ownership(concept, shape)
+        causal_use = None if uncaused else self._causal_use(concept, shape)
+        untested = tuple(filter(None, (unowned, uncaused)))
+        return Claims(cell, rule, probe, shape, tier, ownership, causal_use, untested)
+
+    def _decodability(self, concept: str) -> Decodability:
+        data = CellData(
+            self.sources.view(self.place, self.layer, self.setting),
+            self.sources.concept(self.place.task, concept),
+            self.thresholds.min_examples_per_value,
+        )
+        return self._add(Decodability, concept, data=data, rule=self.rule(RankRule), seed=self.seed)
+
+    def _ownership(self, concept: str, shape: Shape) -> Ownership:
+        return self._add(
+            Ownership,
+            concept,
+            fitting=shape.fitting,
+            shape=shape,
+            related=tuple(map(self._decodability, sorted(self.task.concepts[concept].related))),
+            span_tolerance=self.thresholds.span_tolerance,
+        )
+
+    def _causal_use(self, concept: str, shape: Shape) -> CausalUse:
+        rule = self.rule(CausalRule)
+        passes = 2 * (1 + rule.random_controls) * (rule.ablation_examples + rule.patching_pairs)
+        return self._add(
+            CausalUse,
+            concept,
+            **self.sources.model_inputs(self.place),
+            whole=self.sources.whole(self.place),
+            layer=self.layer,
+            data=shape.fitting.data,
+            probe=shape.fitting.probe,
+            shape=shape,
+            rule=rule,
+            seed=self.seed,
+            size=f"up to {passes:,} edited examples",
+        )
+
+    def _why_no_ownership(self, concept: str) -> str | None:
+        if "ownership" not in self.claims:
+            return "ownership is not claimed"
+        return None if self.task.concepts[concept].related else "ownership needs `related` concepts"
+
+    def _why_no_causal_use(self, concept: str) -> str | None:
+        if "causal_use" not in self.claims or concept not in self.intervened:
+            return "causal use is not claimed"
+        if not isinstance(self.place.subject.origin, Weights):
+            return "causal use needs the model, not stored activations"
+        return "causal use needs an `answer`" if self.task.answer is None else None
+
+    def _add(self, kind: type[S], concept: str, **options: Any) -> S:
+        options.setdefault("size", self.sources.size(self.place))
+        return self.sources.draft.add(kind, {**self.labels, "concept": concept}, lambda: options)

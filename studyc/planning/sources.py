@@ -1,0 +1,173 @@
+"""The steps that lead up to a layer's activations, which every type of probe starts from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from studyc.models.checkpoints import Weights
+from studyc.models.stored import StoredActivations
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.plan import Draft, Labels
+from studyc.planning.subjects import Subject
+from studyc.spec.study import Setting
+from studyc.steps.capture import Capture, Grade
+from studyc.steps.concept import Concept
+from studyc.steps.selection import Keep, Select
+from studyc.steps.stored import Import
+from studyc.steps.tokenize import Site, Tokenize
+from studyc.steps.unembedding import Unembedding
+from studyc.steps.views import View
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a model's reading of one prompt."""
+
+    subject: Subject
+    task: str
+    prompt: str
+    read_at: str
+
+    @property
+    def prompt_labels(self) -> Labels:
+        return {"model": self.subject.label, "task": self.task, "prompt": self.prompt}
+
+    @property
+    def labels(self) -> Labels:
+        return {**self.prompt_labels, "read_at": self.read_at}
+
+
+class Sources:
+    def __init__(self, checked: CheckedStudy, subjects: list[Subject], draft: Draft) -> None:
+        self.study = checked.study
+        self.datasets = checked.datasets
+        self.subjects = subjects
+        self.draft = draft
+        self.view = cache(self._view)  # cells share a view by identity
+
+    def places(self, model: str, task: str) -> Iterator[Place]:
+        spec = self.study.tasks[task]
+        for subject in (subject for subject in self.subjects if subject.model == model):
+            if isinstance(subject.origin, StoredActivations):
+                yield Place(subject, task, "default", "stored")
+            else:
+                yield from (Place(subject, task, p, at) for p in spec.prompt for at in spec.read_at)
+
+    def concept(self, task: str, name: str) -> Concept:
+        coding = self.datasets[task].concepts[name]
+        options = {"coding": coding, "size": f"{len(coding.codes):,} examples"}
+        return self.draft.add(Concept, {"task": task, "concept": name}, lambda: options)
+
+    def size(self, place: Place) -> str:
+        origin = place.subject.origin
+        width = origin.checkpoint.width if isinstance(origin, Weights) else origin.width
+        return f"{len(self.datasets[place.task].table.rows):,} × {f'{width:,}' if width else '?'}"
+
+    def model_inputs(self, place: Place) -> dict[str, Any]:
+        """The fields of a step that runs the model at a place."""
+        return {"weights": place.subject.origin, **self._site_inputs(place)}
+
+    def whole(self, place: Place) -> bool:
+        task = self.study.tasks[place.task]
+        return task.answer is not None and task.match == "whole"
+
+    def _view(self, place: Place, layer: int, setting: Setting) -> View:
+        about = {**place.labels, "layer": layer}
+        if isinstance(origin := place.subject.origin, StoredActivations):
+            table = self.datasets[place.task].table
+            self.draft.add(
+                Keep, place.prompt_labels, lambda: {"table": table, "size": self._count(place)}
+            )
+            stored = self.draft.add(
+                Import,
+                about,
+                lambda: {
+                    "file": origin,
+                    "layer": layer,
+                    "rows": tuple(table.rows),
+                    "size": self.size(place),
+                },
+            )
+            return View(stored, stored, setting)
+
+        selection = self.draft.add(
+            Select,
+            place.labels,
+            lambda: {
+                "keep": self._keep(place),
+                "size": self._count(place),
+                **self._site_inputs(place),
+            },
+        )
+        site = {"site": selection.site, "layer": layer, "size": self.size(place)}
+        capture = self.draft.add(Capture, about, lambda: self._forward_inputs(place) | site)
+        if setting != "answer":
+            return View(capture, selection, setting)
+        unembedding = self.draft.add(
+            Unembedding,
+            place.labels,
+            lambda: self.model_inputs(place) | {"size": self._count(place)},
+        )
+        return View(capture, selection, setting, unembedding)
+
+    def _tokens(self, place: Place) -> Tokenize:
+        subject, dataset = place.subject, self.datasets[place.task]
+        assert isinstance(subject.origin, Weights)
+        options = {
+            "checkpoint": subject.origin.checkpoint,
+            "prompts": dataset.prompts[place.prompt],
+            "answers": dataset.answers,
+            "chat": self.study.tasks[place.task].chat,
+            "bos": self.study.models[subject.model].bos,
+            "size": self._count(place),
+        }
+        return self.draft.add(Tokenize, place.prompt_labels, lambda: options)
+
+    def _grade(self, place: Place) -> Grade | None:
+        if self.study.tasks[place.task].answer is None:
+            return None
+        size = {"size": self._count(place)}
+        return self.draft.add(
+            Grade, place.prompt_labels, lambda: self._forward_inputs(place) | size
+        )
+
+    def _keep(self, place: Place) -> Keep:
+        task, dataset = self.study.tasks[place.task], self.datasets[place.task]
+        everywhere = [
+            Place(subject, place.task, place.prompt, place.read_at)
+            for subject in self.subjects
+            if subject.model in self.study.models_of(place.task)
+        ]
+        keep = task.keep or ("all" if task.answer is None else "correct")
+        graded = {"all": [], "correct": [place], "correct_in_all": everywhere}[keep]
+        return self.draft.add(
+            Keep,
+            place.prompt_labels,
+            lambda: {
+                "table": dataset.table,
+                "texts": dataset.prompts[place.prompt].texts,
+                "answers": dataset.answers,
+                "grade": self._grade(place),
+                "correct_in": tuple(map(self._grade, graded)),
+                "single_token_in": tuple(
+                    map(self._tokens, everywhere if task.single_token else ())
+                ),
+                "size": self._count(place),
+            },
+        )
+
+    def _forward_inputs(self, place: Place) -> dict[str, Any]:
+        weights = place.subject.origin
+        return {"weights": weights, "tokens": self._tokens(place), "whole": self.whole(place)}
+
+    def _site_inputs(self, place: Place) -> dict[str, Any]:
+        tokens = self._tokens(place)
+        return {
+            "tokens": tokens,
+            "grade": self._grade(place),
+            "site": Site.parse(place.read_at, tokens),
+        }
+
+    def _count(self, place: Place) -> str:
+        return f"{len(self.datasets[place.task].table.rows):,} examples"

@@ -1,0 +1,65 @@
+"""Resolves each model of a study to exact files, layers and a precision."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from studyc.errors import UserError
+from studyc.models.checkpoints import Checkpoint, Unreachable, Weights, locate
+from studyc.models.devices import choose_dtype
+from studyc.models.stored import StoredActivations, open_stored
+from studyc.planning.checking import CheckedStudy, check_layers
+from studyc.spec.diagnostics import KeyPath
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One checkpoint of a model, or one file of activations."""
+
+    model: str
+    label: str
+    """The name in results: `model@revision` in a sweep."""
+    layers: tuple[int, ...]
+    origin: Weights | StoredActivations
+    reachable: bool = True
+
+
+def resolve_subjects(checked: CheckedStudy, device: str, *, must_reach: bool) -> list[Subject]:
+    study, findings = checked.study, checked.file.findings
+    subjects = []
+    for name, model in study.models.items():
+        for revision in model.revision or (None,) if study.tasks_of(name) else ():
+            label = f"{name}@{revision}" if len(model.revision) > 1 else name
+            at: KeyPath = ("models", name, "source" if model.source else "activations")
+            try:
+                subject = _resolve(checked, name, revision, device)
+            except UserError as error:
+                if must_reach or not isinstance(error, Unreachable):
+                    findings.error(at, error.message, error.hint)
+                    continue
+                uncounted = "" if model.layers else "; its cells are not counted without `layers`"
+                findings.warn(at, error.message + uncounted, error.hint)
+                subject = _stand_in(name, str(model.source), model.layers or (), model.dtype)
+            subjects.append(replace(subject, label=label))
+    findings.raise_errors()
+    return subjects
+
+
+def _resolve(checked: CheckedStudy, name: str, revision: str | None, device: str) -> Subject:
+    model = checked.study.models[name]
+    if model.source is None:
+        dataset = checked.datasets[checked.study.tasks_of(name)[0]]
+        stored = open_stored(Path(str(model.activations)), dataset.source_rows)
+        return Subject(name, name, model.layers or tuple(stored.names), stored)
+
+    folder = checked.file.resolve(model.source)
+    checkpoint = locate(folder if folder.is_dir() else model.source, revision)
+    every = list(range(checkpoint.n_layers))
+    check_layers(checked.study, name, every, checked.file.findings)
+    dtype = choose_dtype(model.dtype, checkpoint.saved_dtype, device)
+    return Subject(name, name, model.layers or tuple(every), Weights(checkpoint, dtype))
+
+
+def _stand_in(name: str, source: str, layers: tuple[int, ...], dtype: str) -> Subject:
+    """Lets `plan` count the steps of a model that it cannot reach."""
+    unknown = Checkpoint("", source, False, n_layers=0, width=0, context=None, saved_dtype="")
+    return Subject(name, name, layers, Weights(unknown, dtype), reachable=False)

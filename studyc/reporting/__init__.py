@@ -1,0 +1,1 @@
+"""The report: SQL in, Altair figures and Jinja tables out."""

@@ -1,0 +1,1 @@
+"""The DuckDB database: its schema, writing a run, and reading."""

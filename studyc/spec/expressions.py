@@ -1,0 +1,78 @@
+"""The Python expressions and prompt templates of a study."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+from string import Formatter
+from typing import Any
+
+from simpleeval import EvalWithCompoundTypes
+
+from studyc.errors import UserError, suggest
+
+COMMA_HINT = "inside {...} or [...] YAML cuts text at a comma: put quotes around the expression"
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(abs, all, any, bool, divmod, float, int, len, max, min, round, sorted, str, sum),
+        *(math.ceil, math.cos, math.exp, math.floor, math.gcd, math.log, math.log2),
+        *(math.log10, math.sin, math.sqrt),
+    )
+} | {"sign": lambda x: (x > 0) - (x < 0)}
+
+_METHODS = {
+    str: {"capitalize", "count", "endswith", "find", "index", "isalpha", "isdigit", "islower"}
+    | {"isupper", "join", "lower", "replace", "split", "startswith", "strip", "title", "upper"},
+    list: {"count", "index"},
+    tuple: {"count", "index"},
+    dict: {"get"},
+}
+
+
+class Expression:
+    """A parsed expression, which can be called with the values of its `names`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            self._tree = ast.parse(text.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            cut = text.count("(") + text.count("[") > text.count(")") + text.count("]")
+            hint = COMMA_HINT if cut else "write it as in Python, such as `(a + b) % 10`"
+            cause = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
+            raise UserError(f"`{text}` is not an expression: {cause}", hint) from None
+
+        nodes = list(ast.walk(self._tree))
+        called = [n.func for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)]
+        for function in called:
+            if function.id not in FUNCTIONS:
+                hint = suggest(function.id, FUNCTIONS, "functions")
+                raise UserError(f"unknown function `{function.id}`", hint)
+        names = [n for n in nodes if isinstance(n, ast.Name) and n not in called]
+        loop_variables = {n.id for n in names if isinstance(n.ctx, ast.Store)}
+
+        self.names = tuple(sorted({n.id for n in names} - loop_variables))
+        self.bare_name = self._tree.id if isinstance(self._tree, ast.Name) else None
+        self.handles_empty = any(isinstance(n, ast.Constant) and n.value is None for n in nodes)
+        self._evaluator = EvalWithCompoundTypes(functions=dict(FUNCTIONS), allowed_attrs=_METHODS)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        self._evaluator.names = values
+        return self._evaluator.eval(self.text, self._tree)
+
+
+def template_pieces(template: str) -> list[tuple[str, str | None, str]]:
+    """A prompt as (literal text, the field after it or None, that field's format)."""
+    hint = "write a field as `{name}`, and a literal brace as `{{` or `}}`"
+    try:
+        pieces = list(Formatter().parse(template))
+    except ValueError as error:
+        raise UserError(f"this prompt cannot be read: {error}", hint) from None
+    if any(name == "" or conversion for _, name, _, conversion in pieces):
+        raise UserError("every field of a prompt needs a plain name", hint)
+    return [(literal, name, format_spec or "") for literal, name, format_spec, _ in pieces]
+
+
+def template_fields(template: str) -> list[str]:
+    return list(dict.fromkeys(name for _, name, _ in template_pieces(template) if name))

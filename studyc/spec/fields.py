@@ -1,0 +1,151 @@
+"""Field types of the study file. Each turns its shorthands into one plain form."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    ValidationInfo,
+)
+
+from studyc.errors import UserError, suggest
+from studyc.spec.expressions import Expression, template_pieces
+from studyc.spec.source import Spelled
+
+MAX_EXAMPLES = 1_000_000
+
+T = TypeVar("T")
+_RANGE = re.compile(r"\s*(-?\d+)\s*\.\.\s*(-?\d+)\s*")
+
+
+class Section(BaseModel):
+    """A mapping of the study file."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_default=True,  # so that a default 5 and a stated 5.0 give the same key
+    )
+
+
+class Invalid(ValueError):
+    """A `UserError` in the form that pydantic collects."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def _parses_with(parse: Callable[[str], object]) -> AfterValidator:
+    def validate(text: str) -> str:
+        try:
+            parse(text)
+        except UserError as error:
+            raise Invalid(error.message, error.hint) from None
+        return text
+
+    return AfterValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
+    seen = set()
+    for text in map(str, values):
+        if text in seen:
+            raise Invalid(f"`{text}` is listed twice", "remove one")
+        seen.add(text)
+    return values
+
+
+def _ranges_expanded(value: Any) -> Any:
+    expanded: list[Any] = []
+    for item in _listed(value):
+        if not (isinstance(item, str) and (ends := _RANGE.fullmatch(item))):
+            expanded.append(item)
+            continue
+        first, last = int(ends[1]), int(ends[2])
+        if first > last:
+            raise Invalid(f"the range `{item}` is empty", f"write `{last}..{first}`")
+        if len(expanded) + last - first >= MAX_EXAMPLES:
+            raise Invalid(f"the range `{item}` passes the limit of {MAX_EXAMPLES:,} values")
+        expanded.extend(range(first, last + 1))
+    return expanded
+
+
+def _layers(value: Any) -> Any:
+    return None if value in ("all", None) else _ranges_expanded(value)
+
+
+def _cell(value: Any) -> Any:
+    if value is None or isinstance(value, Spelled | bool | int | float | str):
+        return value
+    raise Invalid("expected a number, a boolean or text", "put quotes around text with brackets")
+
+
+def _site(text: str) -> str:
+    if not re.fullmatch(r"last|field:.+|answer:-?\d+", text):
+        hint = "use `last`, `field:NAME` or `answer:INDEX`, with no space after the colon"
+        raise Invalid(f"`{text}` is no position", hint)
+    return text
+
+
+def _beside_study(text: str, info: ValidationInfo) -> str:
+    return str(info.context["resolve"](text)) if info.context else text
+
+
+def one_of(values: dict[str, Any], what: str, *, required: bool = True) -> None:
+    given = [name for name, value in values.items() if value is not None]
+    if len(given) > 1:
+        raise Invalid(f"{what} cannot have both `{given[0]}` and `{given[1]}`", "keep one")
+    if required and not given:
+        raise Invalid(f"{what} needs one of {', '.join(f'`{name}`' for name in values)}")
+
+
+def unknown(noun: str, name: str, known: list[str]) -> tuple[str, str]:
+    """The message and hint for a name that refers to nothing."""
+    return f"unknown {noun} `{name}`", suggest(name, known, f"{noun}s")
+
+
+_ScalarInput = bool | float | str | None
+
+Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=_ScalarInput)]
+Several = Annotated[tuple[T, ...], AfterValidator(_distinct)]
+Names = Annotated[Several[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Values = Annotated[
+    Several[Cell],
+    Field(min_length=1),
+    BeforeValidator(_ranges_expanded, json_schema_input_type=_ScalarInput | list[_ScalarInput]),
+]
+Layers = Annotated[
+    Annotated[Several[NonNegativeInt], Field(min_length=1)] | None,
+    BeforeValidator(_layers, json_schema_input_type=Literal["all"] | str | int | list[int | str]),
+]
+ExpressionText = Annotated[
+    str,
+    _parses_with(Expression),
+    BeforeValidator(
+        lambda value: str(value) if isinstance(value, bool) else value,
+        json_schema_input_type=bool | float | str,
+    ),
+]
+Template = Annotated[str, _parses_with(template_pieces)]
+Site = Annotated[str, AfterValidator(_site)]
+FilePath = Annotated[str, AfterValidator(_beside_study)]
+
+
+def one_or_more(item: Any) -> BeforeValidator:
+    """Lets a list of one be written as its item."""
+    return BeforeValidator(_listed, json_schema_input_type=item | list[item])

@@ -1,0 +1,189 @@
+"""Turns a study file into a `Study`, going on past each error to find the rest."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from studyc.errors import UserError, suggest
+from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
+from studyc.spec.expressions import COMMA_HINT
+from studyc.spec.fields import Invalid, unknown
+from studyc.spec.references import check_references
+from studyc.spec.source import QUOTE_HINT, read_text, read_yaml
+from studyc.spec.study import Study, concept_fields
+
+_STAND_INS: dict[str, Any] = {"studyc": 1, "name": "-", "models": {}, "tasks": {}, "probes": {}}
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """A study with its origin. It is whole only if `findings` holds no error."""
+
+    path: Path
+    text: str
+    study: Study
+    findings: Findings
+
+    def resolve(self, relative: str) -> Path:
+        return _beside(self.path, relative)
+
+
+def load_study(path: Path) -> StudyFile:
+    findings = Findings(str(path))
+    data, places = read_yaml(path, findings)
+    if not isinstance(data, dict):
+        findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
+        raise StudyError(findings.diagnostics)
+    findings.places.update(places)
+
+    tasks = data.get("tasks")
+    for name, task in tasks.items() if isinstance(tasks, dict) else ():
+        if isinstance(task, dict) and task.get("include"):
+            _merge_includes(task, ("tasks", name), path, findings)
+
+    study = _validate(data, path, findings)
+    check_references(study, findings, lambda relative: _beside(path, relative))
+    return StudyFile(path, read_text(path), study, findings)
+
+
+def _beside(study: Path, relative: str) -> Path:
+    with suppress(RuntimeError):  # `~name` of no user is then a plain file name
+        return study.parent / Path(relative).expanduser()
+    return study.parent / relative
+
+
+def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Findings) -> None:
+    own = task.get("concepts") or {}
+    if not isinstance(own, dict):
+        return
+    merged: dict[str, Any] = {}
+    places: dict[KeyPath, Place] = {}
+    files = task["include"] if isinstance(task["include"], list) else [task["include"]]
+    for index, file in enumerate(files):
+        try:
+            concepts, found = _read_concepts(_beside(study, str(file)), findings)
+        except StudyError:
+            raise
+        except UserError as error:
+            findings.error((*at, "include", index), error.message, error.hint)
+            raise StudyError(findings.diagnostics) from None
+        _override(merged, concepts)
+        places |= {(*at, "concepts", *path): place for path, place in found.items()}
+    _override(merged, own)
+    task["concepts"] = merged
+    for name, concept in own.items():
+        if not isinstance(concept, dict):  # a shorthand stands where its `value` would
+            path = (*at, "concepts", name)
+            findings.places[(*path, "value")] = findings.places[path]
+    findings.places = places | findings.places
+
+
+def _read_concepts(path: Path, findings: Findings) -> tuple[dict[str, Any], dict[KeyPath, Place]]:
+    data, places = read_yaml(path, findings)
+    if isinstance(data, dict) and list(data) == ["concepts"]:
+        data, places = data["concepts"], {key[1:]: place for key, place in places.items() if key}
+    if not isinstance(data, dict):
+        raise UserError(f"{path} holds no concepts", "write it as you would a task's `concepts`")
+    return data, places
+
+
+def _override(concepts: dict[str, Any], overrides: dict[str, Any]) -> None:
+    for name, written in overrides.items():
+        old, new = concepts.get(name), concept_fields(written)
+        if isinstance(old, dict) and isinstance(new, dict):
+            replaced = {"value", "joint"} if {"value", "joint"} & set(new) else set()
+            new = {key: value for key, value in old.items() if key not in replaced} | new
+        concepts[name] = new
+
+
+def _validate(data: dict[str, Any], path: Path, findings: Findings) -> Study:
+    """Report each invalid entry and remove it, until what is left is valid."""
+    context = {"resolve": lambda relative: _beside(path, relative)}
+    while True:
+        try:
+            return Study.model_validate(data, context=context)
+        except ValidationError as invalid:
+            errors = invalid.errors()
+        misspelt = {e["loc"][:-1] for e in errors if e["type"] == "extra_forbidden"}
+        for error in errors:
+            _report(error, findings, beside_typo=error["loc"][:-1] in misspelt)
+        for location in [_removable(data, error["loc"]) for error in errors]:
+            _remove(data, location)
+            findings.set_aside(location)
+        data = _STAND_INS | data
+
+
+def _report(error: ErrorDetails, findings: Findings, *, beside_typo: bool) -> None:
+    location, kind, given = error["loc"], error["type"], error["input"]
+    key = next((step for step in reversed(location) if isinstance(step, str)), "")
+    if kind == "extra_forbidden":
+        message, hint = unknown("key", key, _keys_at(location[:-1]))
+        cut = given is None and not key.isidentifier()
+        findings.error(location, message, COMMA_HINT if cut else hint, at_key=True)
+    elif kind == "missing" and isinstance(location[-1], str):
+        hint = "begin the file with `studyc: 1`" if key == "studyc" else f"add `{key}:` here"
+        if not (beside_typo and _is_typo_of(key, given)):
+            findings.error(location, f"`{key}` is missing", hint, at_key=True)
+    elif isinstance(cause := error.get("ctx", {}).get("error"), Invalid):
+        findings.error(location, str(cause), cause.hint)
+    elif location == ("studyc",):
+        hint = "this studyc reads `studyc: 1`; a later format needs a later studyc"
+        findings.error(location, f"unknown format version `{given}`", hint)
+    elif kind == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        hint = suggest(str(given), choices, "choices")
+        findings.error(location, f"`{given}` is no choice for `{key}`", hint)
+    else:
+        findings.error(location, f"`{key}` {_expectation(error)}", _shape_hint(error))
+
+
+def _is_typo_of(key: str, written: dict[str, Any]) -> bool:
+    return suggest(key, written, "").startswith("did you mean")
+
+
+def _expectation(error: ErrorDetails) -> str:
+    plain = {
+        "model_type": "should be a mapping of keys",
+        "dict_type": "should be a mapping of keys",
+        "tuple_type": "should be a list",
+        "string_type": "should be text",
+        "too_short": f"needs at least {error.get('ctx', {}).get('min_length')} entries",
+    }
+    return plain.get(error["type"]) or error["msg"].removeprefix("Input ").removeprefix("String ")
+
+
+def _shape_hint(error: ErrorDetails) -> str | None:
+    if error["type"] == "string_type" and error["input"] is None:
+        return "it is empty; " + QUOTE_HINT
+    return QUOTE_HINT if error["type"] == "string_type" else None
+
+
+def _keys_at(location: KeyPath) -> list[str]:
+    section: Any = Study
+    steps = iter(location)
+    for step in steps:
+        section = section.model_fields[step].annotation
+        if not (isinstance(section, type) and issubclass(section, BaseModel)):
+            next(steps)  # a name chosen by the user
+            section = get_args(section)[1]
+            section = getattr(section, "__origin__", section)
+    return list(section.model_fields)
+
+
+def _removable(data: Any, location: KeyPath) -> KeyPath:
+    """The deepest key on `location`. A list goes whole, since its indices locate errors."""
+    for depth, step in enumerate(location):
+        if not isinstance(data, dict) or step not in data:
+            return location[: max(depth, 1)]
+        data = data[step]
+    return location
+
+
+def _remove(data: Any, location: KeyPath) -> None:
+    for step in location[:-1]:
+        data = data.get(step, {})
+    data.pop(location[-1], None)

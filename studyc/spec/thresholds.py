@@ -1,0 +1,122 @@
+"""Every number of the methods. A step reads only those that its method's rule names."""
+
+from dataclasses import fields
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from studyc.spec.fields import Section
+
+Rule = TypeVar("Rule")
+Share = Annotated[float, Field(ge=0, le=1)]
+Percentile = Annotated[float, Field(ge=0, le=100)]
+Draws = Annotated[int, Field(ge=2, le=1_000_000)]
+Folds = Annotated[int, Field(ge=2, le=100)]
+
+
+class Thresholds(Section):
+    """The numbers that the methods use. The defaults are the published ones."""
+
+    # Cells
+    min_examples_per_value: PositiveInt = 30
+    """The floor: a value with fewer kept examples is left out of its cell."""
+    imbalance_ratio: PositiveFloat = 3
+    """A cell is flagged when its largest group exceeds this many times its smallest."""
+
+    # Stage 1
+    permutations: Draws = 1000
+    """Shuffles of the values behind the rank test."""
+    rank_percentile: Percentile = 99
+    """The percentile of the shuffled spectrum that a direction must exceed."""
+
+    # Stage 2
+    period_min_values: Annotated[int, Field(ge=4)] = 4
+    """Values needed to look for a period."""
+    period_bin_tolerance: NonNegativeInt = 1
+    """Frequency bins by which the two strongest coordinates' peaks may differ."""
+    period_power_margin: PositiveFloat = 2
+    """Failing that, the factor by which the summed power's first bin must lead its second."""
+    period_multiples: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1, 2, 3)
+    """The multiples of the accepted period that become candidates."""
+    period_min: PositiveFloat = 1.5
+    """The shortest candidate period."""
+    period_max: PositiveFloat = 50
+    """The longest candidate period, unless twice the number of values is more."""
+    sample_covariance_ratio: PositiveFloat = 10
+    """Examples per dimension, in every value, from which covariances are not shrunk."""
+    noise_floor: Annotated[float, Field(ge=1e-8, le=1)] = 1e-4
+    """The least noise variance, as a share of the coordinates' mean variance."""
+    alpha_min: PositiveFloat = 1e-3
+    """The smallest prior variance of a shape's weights."""
+    alpha_max: PositiveFloat = 1e3
+    """The largest prior variance."""
+    alpha_points: Annotated[int, Field(ge=1, le=1000)] = 13
+    """Log-spaced points on the grid of prior variances."""
+    ribbon_cross_variance: PositiveFloat = 0.1
+    """The prior variance of the ribbon's two cross features, relative to the others."""
+    concentric_drift: tuple[float, float] = (0.1, 0.05)
+    """The linear and quadratic coefficients of the concentric shape's radius."""
+    curvature_floor: PositiveFloat = 1e-6
+    """The least curvature in the Laplace term of the circle and the helix."""
+    evidence_bar: NonNegativeFloat = 5
+    """Nats by which a shape must beat the baseline."""
+    evidence_bar_few_values: NonNegativeFloat = 10
+    """The bar for concepts with few values."""
+    few_values: NonNegativeInt = 6
+    """The most values that count as few."""
+    min_alignment: Share = 0.5
+    """The correlation with the values that a selected shape must reach."""
+
+    # Tiers
+    folds: Folds = 5
+    """Folds of every cross-validation."""
+    held_out_factor: PositiveFloat = 1.10
+    """Tier A: the most that the held-out error may be, over the best other shape's."""
+    stability_alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.1, 1, 10)
+    """Tier A: prior variances under which the winner must stay the same."""
+    stability_seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (42, 43, 44)
+    """Tier A: seeds of the period jitters under which the winner must stay the same."""
+    period_jitter: Annotated[float, Field(ge=0, le=0.2)] = 0.05
+    """The standard deviation of a jitter, as a share of the period."""
+    jitter_draws: Draws = 256
+    """Jitters behind the standard error of the winner's evidence."""
+    jitter_bootstraps: Draws = 100
+    """Resamples of those jitters."""
+    lead_standard_errors: NonNegativeFloat = 1.96
+    """Standard errors taken from the winner's lead before it is held to the bar."""
+    shape_permutations: Draws = 10_000
+    """Tier A: permutations of the values as whole groups."""
+    alignment_weight: NonNegativeFloat = 1000
+    """The weight of alignment beside the evidence gap in that test's statistic."""
+    tier_a_fdr: Share = 0.10
+    """The false discovery rate of that test, over a probe's candidates for Tier A."""
+    dimension_agreement: Share = 0.25
+    """Tier C: the share by which the two estimates of dimension may differ."""
+    dimension_neighbours: Annotated[int, Field(ge=3)] = 20
+    """Neighbours in the Levina-Bickel estimate."""
+    dimension_examples: Annotated[int, Field(ge=10)] = 2000
+    """The most examples used to estimate dimension."""
+
+    # Stage 3
+    span_tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-10
+    """Singular values under this share of the largest add no direction to a basis."""
+
+    # Stage 4
+    ablation_examples: PositiveInt = 256
+    """The most examples ablated in a cell."""
+    patching_pairs: NonNegativeInt = 100
+    """Pairs of recipient and donor in a cell; 0 leaves patching out."""
+    random_controls: Annotated[int, Field(ge=1, le=1000)] = 5
+    """Random subspaces for each basis and kind of intervention."""
+    causal_level: NonNegativeFloat = 0.5
+    """Logits of causal excess, in either direction, from which a cell is causally active."""
+    causal_level_high: NonNegativeFloat = 1.0
+    """A second, higher level that is recorded beside it."""
+
+    def rule(self, kind: type[Rule]) -> Rule:
+        """A method's rule: a dataclass whose fields are named after thresholds."""
+        dataclass: Any = kind
+        return kind(**{field.name: getattr(self, field.name) for field in fields(dataclass)})
+
+    def overridden_by(self, other: "Thresholds") -> "Thresholds":
+        return self.model_copy(update=other.model_dump(exclude_unset=True))

@@ -1,0 +1,133 @@
+"""What every step is, gives and may ask of the engine."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
+
+from numpy.typing import NDArray
+
+from studyc.models.checkpoints import Weights
+
+if TYPE_CHECKING:
+    from studyc.models.language_model import LanguageModel
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    tables: Mapping[str, list[Row]] = field(default_factory=dict)
+    """Rows for the database, which the plan labels. A table named `_x` is only for later steps."""
+    reason: str | None = None
+    """Why the step declined, or why what follows it cannot go on."""
+
+    def row(self, table: str) -> Row:
+        """The one row of a table; empty if the step declined before it."""
+        return next(iter(self.tables.get(table, ())), {})
+
+
+class Batch(NamedTuple):
+    """Names steps that are run together. They never read each other."""
+
+    kind: str
+    about: tuple[tuple[str, str | int], ...]
+
+
+class Context(Protocol):
+    device: str
+    scratch: Path
+
+    def read(self, step: "Step") -> Artifact: ...
+
+    def digest(self, step: "Step") -> str: ...
+
+    def model(self, weights: Weights) -> "LanguageModel": ...
+
+    def hold(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, kept until something is held under another key."""
+
+    def advance(self, steps: float) -> None:
+        """Reports progress within a batch, in steps."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    """A unit of cached work.
+
+    Its fields are all that it may read, and they make its key: options by their value, and other
+    steps by the content of their artifacts. A field with `compare=False` is left out.
+    """
+
+    kind: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Raise it whenever the same fields would give another artifact."""
+    device: ClassVar[Literal["cpu", "accelerator"]] = "cpu"
+    batched_over: ClassVar[tuple[str, ...]] = ("concept",)
+
+    about: Mapping[str, str | int] = field(compare=False)
+    """Names the step for people. Names change no result."""
+    size: str = field(compare=False, default="")
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {describe(self.about)}"
+
+    @property
+    def batch(self) -> Batch:
+        shared = (item for item in self.about.items() if item[0] not in self.batched_over)
+        return Batch(self.kind, tuple(shared))
+
+    @cached_property
+    def inputs(self) -> tuple["Step", ...]:
+        return tuple(dict.fromkeys(_steps_in(keyed_fields(self))))
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple["Step", Artifact]]:
+        """Computes the missing steps of a batch, yielding each as soon as it is done."""
+        for step in steps:
+            yield step, step.compute(context)
+
+    def compute(self, context: Context) -> Artifact:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModelStep(Step):
+    device = "accelerator"
+
+    weights: Weights
+
+
+def keyed_fields(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in fields(value) if f.compare}
+
+
+def describe(about: Mapping[str, str | int]) -> str:
+    defaults = {"prompt": "default", "read_at": "last"}
+    shown = {key: value for key, value in about.items() if defaults.get(key) != value}
+    return " · ".join(f"layer {v}" if key == "layer" else str(v) for key, v in shown.items())
+
+
+def warning(message: str, hint: str | None = None) -> Row:
+    return {"message": message, "hint": hint}
+
+
+def _steps_in(value: Any) -> Iterator[Step]:
+    if isinstance(value, Step):
+        yield value
+    elif isinstance(value, Inputs):
+        yield from _steps_in(keyed_fields(value))
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _steps_in(item)
+    elif isinstance(value, tuple) and value and isinstance(value[0], Step | Inputs):
+        for item in value:
+            yield from _steps_in(item)
+
+
+class Inputs:
+    """The base of dataclasses that bundle other steps, for a step to hold as one field."""

@@ -1,0 +1,146 @@
+"""Stage 4: ablates and patches the probe's subspace and the manifold's, beside random ones."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from studyc.methods.arrays import LEFT_OUT, Floats, draws
+from studyc.methods.causal import CausalRule, draw_pairs, measure_effect, random_subspace
+from studyc.models.queries import Edit, Query, Score, Tokens
+from studyc.models.tokens import Encoded, tokenizer_for
+from studyc.steps.base import Artifact, Context, ModelStep, Row, Step
+from studyc.steps.capture import Grade
+from studyc.steps.decodability import Decodability
+from studyc.steps.shape import Shape
+from studyc.steps.tokenize import Site, Tokenize, query_for
+from studyc.steps.views import CellData
+
+Kind = Literal["ablation", "patching"]
+_BASES = ("probe", "manifold")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CausalUse(ModelStep):
+    kind = "causal_use"
+    batched_over = ("layer", "setting", "concept")
+
+    tokens: Tokenize
+    grade: Grade
+    whole: bool
+    site: Site
+    layer: int
+    data: CellData
+    probe: Decodability
+    shape: Shape
+    rule: CausalRule
+    seed: int
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        # A concept's cells use the same examples at every layer, so they share the unchanged pass.
+        by_concept: dict[Step, list[Self]] = defaultdict(list)
+        for step in steps:
+            shape = context.read(step.shape)
+            if shape.reason is None and shape.row("shape_fits")["manifold_rank"]:
+                by_concept[step.data.concept].append(step)
+            else:
+                yield step, Artifact()
+        examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
+        for group in by_concept.values():
+            ablation = _effects("ablation", group, context, *group[0].ablation(context, examples))
+            patching = _effects("patching", group, context, *group[0].patching(context, examples))
+            for step in group:
+                yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
+
+    def ablation(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], None]:
+        order = draws(self.seed, "ablation").permutation(len(examples))
+        chosen = order[self.data.form(context).example_codes[order] != LEFT_OUT]
+        return [
+            query_for(examples[index], [self.site], whole=self.whole)
+            for index in chosen[: self.rule.ablation_examples]
+        ], None
+
+    def patching(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], list[int]]:
+        """Each recipient up to the site, then what its donor's answer has from the site on."""
+
+        def halves(index: int) -> tuple[Tokens, Tokens]:
+            example = examples[index]
+            written = self.site.answer_offset(example)
+            return example.prompt + example.answer[:written], example.answer[written:]
+
+        pairs = draw_pairs(
+            self.data.form(context).example_codes,
+            self.rule.patching_pairs,
+            lambda recipient, donor: halves(recipient)[1] != halves(donor)[1],
+            draws(self.seed, "pairs", context.digest(self.data.concept)),
+        )
+        queries = [
+            Query(halves(to)[0], halves(donor)[1], (self.site.position(examples[to]),), self.whole)
+            for to, donor in pairs
+        ]
+        return queries, [donor for _, donor in pairs]
+
+    def edits(self, context: Context, kind: Kind, source: Floats) -> Iterator[Edit]:
+        """For each basis its edit, then its controls. `source` has a row for each query."""
+        probe = context.read(self.probe).arrays["basis"]
+        bases = probe, probe @ context.read(self.shape).arrays["manifold"]
+        cell = self.layer, self.data.view.setting, context.digest(self.data.concept)
+        for name, basis in zip(_BASES, bases, strict=True):
+            rng = draws(self.seed, "controls", kind, name, *cell)
+            controls = [random_subspace(basis, rng) for _ in range(self.rule.random_controls)]
+            for subspace in (basis, *controls):
+                single = subspace.astype(np.float32), (source @ subspace).astype(np.float32)
+                yield Edit(self.layer, *single, predicts=subspace is basis)
+
+    def source(self, context: Context, count: int, donors: list[int] | None) -> Floats:
+        """The raw activations whose coordinates are put in: the donors', or else the mean."""
+        raw = context.read(self.data.view.activations).arrays["activations"]
+        if donors is not None:
+            return raw[donors].astype(float)
+        kept = self.data.view.row_of(context) != LEFT_OUT
+        return np.tile(raw.mean(axis=0, where=kept[:, None], dtype=float), (count, 1))
+
+
+def _effects(
+    kind: Kind,
+    group: Sequence[CausalUse],
+    context: Context,
+    queries: list[Query],
+    donors: list[int] | None,
+) -> dict[Step, list[Row]]:
+    rows: dict[Step, list[Row]] = {step: [] for step in group}
+    if not queries:
+        return rows
+    edits = [
+        edit
+        for step in group
+        for edit in step.edits(context, kind, step.source(context, len(queries), donors))
+    ]
+    weights = group[0].weights
+    outcome = context.model(weights).intervene(
+        queries, edits, lambda share: context.advance(share * len(group) / 2)
+    )
+
+    def correct(scores: list[Score]) -> NDArray[np.bool_]:
+        grade: Callable[[Query, Tokens], bool] = tokenizer_for(weights.checkpoint).is_correct
+        return np.array([grade(q, s.predicted) for q, s in zip(queries, scores, strict=True)])
+
+    logits = np.array([[s.logit for s in scores] for scores in (outcome.baseline, *outcome.edited)])
+    per_basis = 1 + group[0].rule.random_controls
+    for index, (step, basis) in enumerate(product(group, _BASES)):
+        at = index * per_basis
+        effect = measure_effect(
+            logits_before=logits[0],
+            logits_after=logits[1 + at],
+            control_logits=logits[2 + at : 1 + at + per_basis],
+            correct_before=correct(outcome.baseline),
+            correct_after=correct(outcome.edited[at]),
+        )
+        labels = {"intervention": kind, "basis": basis, "rank": edits[at].basis.shape[1]}
+        rows[step].append(labels | asdict(effect) | {"path": outcome.path})
+    return rows

@@ -1,0 +1,99 @@
+"""Which examples a model's cells keep, and which of those share an activation."""
+
+import json
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyc.methods.arrays import LEFT_OUT, Ints
+from studyc.steps.base import Artifact, Context, Row, Step, warning
+from studyc.steps.capture import Grade
+from studyc.steps.tokenize import Site, Tokenize
+from studyc.tasks.table import Table, plain
+
+_NOTHING_CORRECT_HINT = (
+    "`studyc plan` shows the tokens; mend the prompt or `answer`, try `chat: true` or "
+    "`match: prefix`, or analyse wrong answers too with `keep: all`"
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Keep(Step):
+    kind = "keep"
+
+    table: Table
+    texts: tuple[str, ...] | None = None
+    answers: tuple[str, ...] | None = None
+    grade: Grade | None = None
+    correct_in: tuple[Grade, ...] = ()
+    single_token_in: tuple[Tokenize, ...] = ()
+
+    def compute(self, context: Context) -> Artifact:
+        eligible = np.ones(len(self.table.rows), dtype=bool)
+        for tokens in self.single_token_in:
+            eligible &= [len(example.answer) == 1 for example in tokens.examples(context)]
+        kept = eligible.copy()
+        for grade in self.correct_in:
+            kept &= [row["correct"] for row in context.read(grade).tables["_grades"]]
+
+        grades = None if self.grade is None else context.read(self.grade).tables["_grades"]
+        rows = [
+            {
+                "example": source_row,
+                "columns": json.dumps({k: plain(c[i]) for k, c in self.table.columns.items()}),
+                "text": self.texts and self.texts[i],
+                "answer": self.answers and self.answers[i],
+                "eligible": eligible[i],
+                "kept": kept[i],
+                **(grades[i] if grades else {}),
+            }
+            for i, source_row in enumerate(self.table.rows)
+        ]
+        problems = [] if kept.any() else [self._why_empty([r for r in rows if r["eligible"]])]
+        reason = problems[0]["message"] if problems else None
+        return Artifact({"kept": kept}, {"examples": rows, "warnings": problems}, reason)
+
+    def _why_empty(self, eligible: list[Row]) -> Row:
+        if not eligible:
+            return warning("no answer is a single token in every model", "remove `single_token`")
+        if any(row["correct"] for row in eligible):
+            return warning("no example is answered correctly by every model", "use `keep: correct`")
+        first = eligible[0]
+        return warning(
+            f"the model answers none of {len(eligible):,} examples correctly: after "
+            f"{first['text'][-60:]!r} it writes {first['predicted']!r}, not {first['answer']!r}",
+            _NOTHING_CORRECT_HINT,
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Select(Step):
+    """Examples that agree up to the site share their activation there, and so a row."""
+
+    kind = "select"
+
+    keep: Keep
+    tokens: Tokenize
+    grade: Grade | None
+    site: Site
+
+    def compute(self, context: Context) -> Artifact:
+        keep, examples = context.read(self.keep), self.tokens.examples(context, self.grade)
+        kept = keep.arrays["kept"]
+        reaches = np.array([self.site.answer_offset(e) is not None for e in examples])
+        row_of = np.full(len(examples), LEFT_OUT)
+        chosen = [examples[index] for index in np.flatnonzero(kept & reaches)]
+        row_of[kept & reaches] = number_distinct(
+            (example.prompt + example.answer)[: self.site.position(example) + 1]
+            for example in chosen
+        )
+        short = np.count_nonzero(kept & ~reaches)
+        problems = [warning(f"{short:,} answers are too short for this position, and are left out")]
+        return Artifact({"row_of": row_of}, {"warnings": problems if short else []}, keep.reason)
+
+
+def number_distinct(keys: Iterable[Hashable]) -> Ints:
+    """Numbers keys in order of first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)

@@ -1,0 +1,118 @@
+"""Joins a probe's stages into verdicts. It comes last, since Tier A's test spans cells."""
+
+from dataclasses import dataclass
+
+from studyc.methods.arrays import q_values
+from studyc.steps.base import Artifact, Context, Inputs, Row, Step
+from studyc.steps.causal_use import CausalUse
+from studyc.steps.decodability import Decodability
+from studyc.steps.ownership import Ownership
+from studyc.steps.shape import Shape
+from studyc.steps.tier import Tier
+
+_NOTHING = Artifact()
+
+
+@dataclass(frozen=True)
+class VerdictRule:
+    imbalance_ratio: float
+    tier_a_fdr: float
+    causal_level: float
+    causal_level_high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Claims(Inputs):
+    """The steps behind one cell's verdicts."""
+
+    cell: int
+    rule: VerdictRule
+    probe: Decodability
+    shape: Shape | None
+    tier: Tier | None
+    ownership: Ownership | None
+    causal_use: CausalUse | None
+    untested: tuple[str, ...]
+    """Why claims are missing that a selected shape would otherwise get."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verdicts(Step):
+    kind = "verdicts"
+
+    cells: tuple[Claims, ...]
+
+    def compute(self, context: Context) -> Artifact:
+        tested = {
+            claims: p
+            for claims in self.cells
+            if claims.tier is not None
+            and (p := context.read(claims.tier).row("shape_support").get("p_value")) is not None
+        }
+        q_of = dict(zip(tested, q_values(list(tested.values())), strict=True))
+        rows = [_verdict(claims, q_of.get(claims), context) for claims in self.cells]
+        return Artifact(tables={"verdicts": rows})
+
+
+def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:
+    probe, shape, tier, ownership, causal_use = (
+        _NOTHING if step is None else context.read(step)
+        for step in (claims.probe, claims.shape, claims.tier, claims.ownership, claims.causal_use)
+    )
+    sizes, fit = probe.row("decodability"), shape.row("shape_fits")
+    rank, imbalance = sizes.get("probe_rank"), sizes["imbalance"]
+    row: Row = {
+        "cell": claims.cell,
+        "n_examples": sizes["n_examples"],
+        "n_values": sizes["n_values"],
+        "imbalanced": imbalance and imbalance > claims.rule.imbalance_ratio,
+        "decodable": None if rank is None else rank > 0,
+        "probe_rank": rank,
+        "best_shape": fit.get("best_shape"),
+        "evidence_gap": fit.get("evidence_gap"),
+        "alignment": fit.get("alignment"),
+    }
+    reasons = [probe.reason or shape.reason]
+    if fit.get("selected"):
+        grade, shortfall = _grade(tier, q_value, claims.rule)
+        row |= grade | _causal_columns(causal_use, claims.rule)
+        row |= {"shape": fit["named_shape"]} | {k: fit.get(k) for k in ("period", "second_period")}
+        if removal := ownership.row("removals"):
+            row["ownership"] = "owned" if removal["owned"] else "inherited"
+        reasons = [shortfall, *claims.untested]
+    elif fit:
+        row["tier"] = "C" if tier.row("dimensions")["agree"] else "D"
+    elif claims.shape is None and rank:
+        reasons = list(claims.untested)
+
+    passed = [
+        row["decodable"],
+        row.get("tier") and row["tier"] == "A",
+        row.get("ownership") and row["ownership"] == "owned",
+        row.get("causally_active"),
+    ]
+    row["passes_all_four"] = False if False in passed else None if None in passed else True
+    return row | {"reason": "; ".join(filter(None, reasons)) or None}
+
+
+def _grade(tier: Artifact, q_value: float | None, rule: VerdictRule) -> tuple[Row, str | None]:
+    if q_value is not None and q_value <= rule.tier_a_fdr:
+        names = tier.row("shape_support")["names"]
+        return {"tier": "A", "tier_names": names, "q_value": q_value}, None
+    cause = tier.reason or f"permuted values fit as well (q = {q_value:.2f})"
+    return {"tier": "B", "q_value": q_value}, f"not Tier A: {cause}"
+
+
+def _causal_columns(causal_use: Artifact, rule: VerdictRule) -> Row:
+    effects = causal_use.tables.get("effects", ())
+    ablations = {row["basis"]: row for row in effects if row["intervention"] == "ablation"}
+    if not ablations:
+        return {}
+    excess = ablations["manifold"]["causal_excess"]
+    return {
+        "accuracy_change_probe": ablations["probe"]["accuracy_change"],
+        "accuracy_change_manifold": ablations["manifold"]["accuracy_change"],
+        "causal_excess": excess,
+        "causally_active": abs(excess) >= rule.causal_level,
+        "causally_active_high": abs(excess) >= rule.causal_level_high,
+    }

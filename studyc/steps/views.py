@@ -1,0 +1,74 @@
+"""The data of a cell, as the stages read it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyc.methods.arrays import LEFT_OUT, Floats, Ints
+from studyc.methods.cells import Cell, form_cell, unit_rows, without_directions
+from studyc.spec.study import Setting
+from studyc.steps.base import Context, Inputs, Step
+from studyc.steps.concept import Concept
+from studyc.steps.unembedding import Unembedding
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class View(Inputs):
+    """One layer's activations under one setting: a row for each distinct activation kept."""
+
+    activations: Step
+    selection: Step
+    setting: Setting
+    unembedding: Unembedding | None = None
+
+    def row_of(self, context: Context) -> Ints:
+        return context.read(self.selection).arrays["row_of"]
+
+    def matrix(self, context: Context) -> Floats:
+        return context.hold(self, lambda: self._prepare(context))
+
+    def _prepare(self, context: Context) -> Floats:
+        rows, first = np.unique(self.row_of(context), return_index=True)
+        examples = first[rows != LEFT_OUT]
+        raw = context.read(self.activations).arrays["activations"]
+        unembedding = dict(context.read(self.unembedding).arrays) if self.unembedding else {}
+        x = np.empty((len(examples), raw.shape[1]))
+        for start in range(0, len(examples), _ROWS_AT_ONCE):  # so temporaries stay small
+            part = examples[start : start + _ROWS_AT_ONCE]
+            block = raw[part].astype(float)
+            if self.setting == "norm":
+                block = unit_rows(block)
+            elif self.setting == "answer":
+                directions = unembedding["vectors"][unembedding["index"][part]]
+                block = without_directions(block, directions.astype(float))
+            x[start : start + _ROWS_AT_ONCE] = block
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class CellData(Inputs):
+    view: View
+    concept: Concept
+    min_examples_per_value: int
+
+    def form(self, context: Context) -> Cell:
+        codes = context.read(self.concept).arrays["codes"]
+        return form_cell(codes, self.view.row_of(context), self.min_examples_per_value)
+
+    def values(self, context: Context, cell: Cell) -> tuple[list[str], Floats | None]:
+        """The labels of the cell's values, and their positions if they have an order."""
+        rows = [context.read(self.concept).tables["concept_values"][i] for i in cell.values]
+        positions = [row["position"] for row in rows]
+        return [row["value"] for row in rows], None if None in positions else np.array(positions)
+
+    def project(self, context: Context, cell: Cell, onto: Floats) -> Floats:
+        """The cell's centred rows times `onto`."""
+        z = (self.view.matrix(context) @ onto)[cell.rows]
+        return np.asarray(z - z.mean(axis=0))
+
+
+def leading_axes(points: Floats) -> list[dict[str, float]]:
+    """The first three coordinates of each point, as the columns x, y and z."""
+    return [dict(zip("xyz", point, strict=False)) for point in points[:, :3].tolist()]

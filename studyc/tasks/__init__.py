@@ -1,0 +1,1 @@
+"""A task's examples, concept values and prompts. Knows nothing of models."""

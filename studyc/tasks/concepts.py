@@ -1,0 +1,125 @@
+"""Codes a concept's values as groups: plain, ordered, binned or joint."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from studyc.errors import UserError, suggest
+from studyc.spec.study import Concept
+from studyc.tasks.table import Column, plain
+
+EMPTY = -1
+Describe = Callable[[int], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    codes: NDArray[np.int64]
+    """Each example's index into `labels`, or `EMPTY`."""
+    labels: tuple[str, ...]
+    positions: NDArray[np.float64] | None
+    """Where each value lies on the concept's axis, rising; None when they have no order."""
+
+
+def code(concept: Concept, column: Column, describe: Describe) -> Coding:
+    if concept.order is not None:
+        return _ordered(concept.order, column, describe)
+    values = [plain(cell) for cell in column]
+    if concept.kind == "continuous" or concept.bins:
+        check_numbers(column, describe)
+        return _binned(concept.bins, np.array(values, dtype=float))
+    if any(isinstance(value, str) for value in values):
+        texts = [None if cell is None else str(cell) for cell in column]
+        labels = sorted({text for text in texts if text is not None})
+        return Coding(_indices(texts, labels), tuple(labels), None)
+
+    for index, value in enumerate(values):
+        if isinstance(value, float) and not value.is_integer():
+            raise UserError(
+                f"its `kind` is categorical, but {describe(index)} gives {column[index]}",
+                "set `kind: continuous` and `bins`; for labels, list the column in `examples.text`",
+            )
+    spellings = dict(zip(reversed(values), reversed(column), strict=True))
+    levels = sorted({value for value in values if value is not None})
+    labels = [str(spellings[level]) for level in levels]
+    return Coding(_indices(values, levels), tuple(labels), np.array(levels, dtype=float))
+
+
+def check_numbers(column: Column, describe: Describe) -> None:
+    texts = [(i, x) for i, x in enumerate(map(plain, column)) if isinstance(x, str)]
+    if texts:
+        # One word makes a whole column text, so look for that word.
+        index, text = next((pair for pair in texts if not _is_numeral(pair[1])), texts[0])
+        hint = 'only an empty cell is empty; for a decimal comma, set `decimal: ","`'
+        raise UserError(f"it needs numbers, but {describe(index)} gives {text!r}", hint)
+
+
+def _is_numeral(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def joint(parts: Sequence[Coding]) -> Coding:
+    """Mixed radix, the first part most significant, so that (3, 7) of two digits is 37."""
+    codes = np.stack([part.codes for part in parts], axis=1)
+    present = (codes != EMPTY).all(axis=1)
+    combinations, inverse = np.unique(codes[present], axis=0, return_inverse=True)
+    labels = tuple(
+        ", ".join(part.labels[index] for part, index in zip(parts, row, strict=True))
+        for row in combinations
+    )
+    joined = np.full(len(codes), EMPTY)
+    joined[present] = inverse.reshape(-1)
+
+    positions = np.zeros(len(combinations))
+    for part, column in zip(parts, combinations.T, strict=True):
+        if part.positions is None:
+            return Coding(joined, labels, None)
+        digits = part.positions - part.positions[:1]
+        positions = positions * (digits.max(initial=0) + 1) + digits[column]
+    return Coding(joined, labels, positions)
+
+
+def _indices(values: Sequence[Any], levels: Sequence[Any]) -> NDArray[np.int64]:
+    index = {level: i for i, level in enumerate(levels)} | {None: EMPTY}
+    return np.array([index[value] for value in values], dtype=np.int64)
+
+
+def _ordered(order: tuple[Any, ...], column: Column, describe: Describe) -> Coding:
+    labels = tuple(map(str, order))
+    by_value = {plain(item): i for i, item in enumerate(order)} | {None: EMPTY}
+    by_text = {label: i for i, label in enumerate(labels)}
+    codes = []
+    for index, cell in enumerate(column):
+        found = EMPTY if cell is None else by_text.get(str(cell), by_value.get(plain(cell)))
+        if found is None:
+            hint = suggest(str(cell), labels, "listed values")
+            raise UserError(f"its `order` lacks `{cell}`, the value of {describe(index)}", hint)
+        codes.append(found)
+    return Coding(np.array(codes, dtype=np.int64), labels, np.arange(len(labels), dtype=float))
+
+
+def _binned(bins: Any, values: NDArray[np.float64]) -> Coding:
+    present = ~np.isnan(values)
+    if isinstance(bins, tuple):
+        edges = np.array(bins)
+        if (outside := values[(values < edges[0]) | (values > edges[-1])]).size:
+            raise UserError(
+                f"{outside.size:,} values, such as {outside[0]:g}, lie outside its `bins`",
+                "the edges include the two outer ones: widen them, or filter with `where`",
+            )
+    elif present.any():
+        edges = np.quantile(values[present], np.linspace(0, 1, bins + 1))
+        edges = np.append(np.unique(edges[:-1]), edges[-1])  # ties merge quantiles
+    else:
+        edges = np.empty(0)
+    codes = np.where(present, np.searchsorted(edges[1:-1], values, side="right"), EMPTY)
+    labels = tuple(f"{low:g} to {high:g}" for low, high in pairwise(edges))
+    return Coding(codes, labels, np.arange(len(labels), dtype=float))

@@ -1,0 +1,107 @@
+"""Computes a task's derived columns, each when it is first read."""
+
+import math
+from typing import Any
+
+from studyc.errors import UserError
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.expressions import Expression
+from studyc.spec.study import Task
+from studyc.tasks import concepts
+from studyc.tasks.concepts import EMPTY, Coding
+from studyc.tasks.names import Definition
+from studyc.tasks.table import Column, Table, Value, plain
+
+
+class Reported(Exception):
+    """A failure that is already among the findings."""
+
+
+class Evaluator:
+    def __init__(
+        self,
+        table: Table,
+        task: Task,
+        at: KeyPath,
+        defined: dict[str, Definition],
+        findings: Findings,
+    ) -> None:
+        self.table = table
+        self._task = task
+        self._at = at
+        self._defined = defined
+        self._findings = findings
+        self._columns = dict(table.columns)
+        self._codings: dict[str, Coding] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            definition = self._defined[name]
+            self._columns[name] = (
+                self.evaluate(definition) if definition.expression else self._joint_values(name)
+            )
+        return self._columns[name]
+
+    def coding(self, name: str) -> Coding:
+        if name not in self._codings:
+            concept = self._task.concepts[name]
+            try:
+                self._codings[name] = (
+                    concepts.joint([self.coding(part) for part in concept.joint])
+                    if concept.joint
+                    else concepts.code(concept, self.column(name), self.table.describe)
+                )
+            except UserError as error:
+                at = (*self._at, "concepts", name)
+                raise self.fail(at, f"concept `{name}`: {error.message}", error.hint) from None
+        return self._codings[name]
+
+    def evaluate(self, definition: Definition) -> Column:
+        expression = definition.expression
+        assert expression is not None
+        names = [n for n in expression.names if n in self._columns or n in self._defined]
+        if expression.bare_name in names:
+            return self.column(names[0])  # keeps the source's spelling
+
+        columns = [[plain(cell) for cell in self.column(name)] for name in names]
+        rows = list(zip(*columns, strict=True)) if names else [()] * len(self.table.rows)
+        # `a % 10` has as many distinct inputs as `a` has values. Types keep 1 from True.
+        keys = [(row, *map(type, row)) for row in rows]
+        results: dict[Any, Value] = {}
+        for index, key in enumerate(keys):
+            if key not in results:
+                values = dict(zip(names, rows[index], strict=True))
+                results[key] = self._apply(expression, values, definition.at, index)
+        return [results[key] for key in keys]
+
+    def fail(self, at: KeyPath, message: str, hint: str | None = None) -> Reported:
+        self._findings.error(at, message, hint)
+        return Reported()
+
+    def _apply(
+        self, expression: Expression, values: dict[str, Value], at: KeyPath, index: int
+    ) -> Value:
+        if None in values.values() and not expression.handles_empty:
+            return None
+        try:
+            result = expression(self._task.constants | values)
+        except Exception as error:  # the user's code may raise anything
+            cause = f"{type(error).__name__}: {error}"
+            message = f"`{expression.text}` fails on {self.table.describe(index)}: {cause}"
+            texts = [name for name, value in values.items() if isinstance(value, str)]
+            hint = "guard it with `x if ... else None`, or filter with `where`"
+            if texts and isinstance(error, TypeError):
+                hint = f"`{texts[0]}` is text: one cell that is no number makes a column text"
+            raise self.fail(at, message, hint) from None
+        too_large = isinstance(result, int) and result.bit_length() > 1000
+        if too_large or (isinstance(result, float) and not math.isfinite(result)):
+            raise self.fail(at, f"`{expression.text}` overflows on {self.table.describe(index)}")
+        if not isinstance(result, Value):
+            message = f"`{expression.text}` gives a {type(result).__name__}"
+            raise self.fail(at, message, "an expression must give a number, a boolean or text")
+        return None if result == "" else result
+
+    def _joint_values(self, name: str) -> Column:
+        coding = self.coding(name)
+        levels = coding.labels if coding.positions is None else list(map(int, coding.positions))
+        return [None if code == EMPTY else levels[code] for code in coding.codes]

@@ -1,0 +1,138 @@
+"""What each name in a task's expressions and prompts refers to."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from studyc.errors import UserError, suggest
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.expressions import FUNCTIONS, Expression, template_fields
+from studyc.spec.study import Task
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A derived column: an expression, or the joint of the concepts that it `reads`."""
+
+    at: KeyPath
+    reads: tuple[str, ...]
+    expression: Expression | None = None
+
+    @classmethod
+    def of(cls, text: str, at: KeyPath) -> "Definition":
+        expression = Expression(text)
+        return cls(at, expression.names, expression)
+
+
+def definitions(task: Task, at: KeyPath, findings: Findings) -> dict[str, Definition]:
+    defined = {
+        name: Definition.of(text, (*at, "examples", "columns", name))
+        for name, text in task.examples.columns.items()
+    }
+    later = [] if task.answer is None else [("answer", Definition.of(task.answer, (*at, "answer")))]
+    for name, concept in task.concepts.items():
+        here = (*at, "concepts", name)
+        if concept.joint is not None:
+            later.append((name, Definition((*here, "joint"), concept.joint)))
+        elif concept.value is not None:
+            later.append((name, Definition.of(concept.value, (*here, "value"))))
+    for name, definition in later:
+        if definition.expression is not None and definition.expression.bare_name == name:
+            continue  # `answer: answer` takes the column of that name
+        if name in defined:
+            _report_redefinition(name, definition, findings)
+        defined.setdefault(name, definition)
+    return defined
+
+
+def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[str, KeyPath]]:
+    """Every name that the task reads, with where it does."""
+    used = [(n, d.at) for d in defined.values() if d.expression is not None for n in d.reads]
+    if task.examples.where is not None:
+        used += [(n, (*at, "examples", "where")) for n in Expression(task.examples.where).names]
+    used += [(name, (*at, "examples", "text")) for name in task.examples.text]
+    used += [(name, (*at, "concepts", name)) for name in task.concepts if name not in defined]
+    if task.answer is not None and "answer" not in defined:
+        used.append(("answer", (*at, "answer")))
+    for variant, template in task.prompt.items():
+        used += [(name, (*at, "prompt", variant)) for name in template_fields(template)]
+    return used
+
+
+def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
+    """The study's name for each heading that differs from it only in case or spacing."""
+    renamed: dict[str, str] = {}
+    for name in sorted(wanted - set(headings)):
+        alike = [h for h in headings if h not in wanted and _folded(h) == _folded(name)]
+        if len(alike) > 1:
+            hint = "spell it exactly as one of them"
+            raise UserError(f"`{name}` could be the column `{alike[0]}` or `{alike[1]}`", hint)
+        renamed |= dict.fromkeys(alike, name)
+    return renamed
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def check_names(
+    task: Task,
+    at: KeyPath,
+    defined: dict[str, Definition],
+    columns: list[str] | None,
+    findings: Findings,
+) -> bool:
+    """Whether every name has one meaning. `columns` is None when the source is unreadable."""
+    sound = _check_cycles(defined, findings)
+    if columns is None:
+        return False
+    for name in set(defined) & {*columns, *task.constants}:
+        _report_redefinition(name, defined[name], findings)
+        sound = False
+    for name in set(task.constants) & set(columns):
+        findings.error((*at, "constants", name), f"`{name}` is also a column", "rename one")
+        sound = False
+
+    fields = [*columns, *defined]
+    # A name whose own entry is at fault has been reported there.
+    excused = {*task.concepts} if not findings.is_damaged(at) else _written_names(at, findings)
+    for name, here in uses(task, at, defined):
+        in_expression = here[2] != "prompt" and here[2:] != ("concepts", name)
+        if name in fields or (in_expression and (name in task.constants or name in FUNCTIONS)):
+            continue
+        sound = False
+        if here[2:] == ("concepts", name):
+            message = f"the concept `{name}` has no `value`, and no column has its name"
+            findings.error(here, message, suggest(name, columns, "columns"), at_key=True)
+        elif name not in excused:
+            what = f"unknown name `{name}`" if in_expression else f"`{{{name}}}` is no column"
+            known = [*fields, *task.constants] if in_expression else fields
+            findings.error(here, what, suggest(name, known, "columns and concepts"))
+    return sound
+
+
+def _written_names(at: KeyPath, findings: Findings) -> set[str]:
+    sections = (("concepts",), ("constants",), ("examples", "columns"))
+    return {"answer", *(name for key in sections for name in findings.names_under((*at, *key)))}
+
+
+def _check_cycles(defined: dict[str, Definition], findings: Findings) -> bool:
+    graph = {name: set(d.reads) - {name} for name, d in defined.items()}
+    loops = [[name, name] for name, d in defined.items() if name in d.reads]
+    while True:
+        try:
+            TopologicalSorter({name: sorted(reads) for name, reads in graph.items()}).prepare()
+            break
+        except CycleError as error:
+            loops.append(error.args[1][::-1])
+            del graph[loops[-1][0]]
+    for loop in loops:
+        hint = "define one of them from the columns; to change a column, use a new name"
+        findings.error(defined[loop[0]].at, f"definitions form a cycle: {' → '.join(loop)}", hint)
+    return not loops
+
+
+def _report_redefinition(name: str, definition: Definition, findings: Findings) -> None:
+    hint = "choose another name, or leave out the definition to take the existing value"
+    findings.error(definition.at, f"`{name}` already has a value, and cannot be redefined", hint)

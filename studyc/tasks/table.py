@@ -1,0 +1,67 @@
+"""A table of examples, whose cells keep the spelling of their source."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, TypeAlias
+
+from studyc.errors import UserError
+from studyc.spec.fields import MAX_EXAMPLES
+from studyc.spec.source import Spelled
+
+Value: TypeAlias = bool | int | float | str | None
+Column: TypeAlias = Sequence[Value | Spelled]
+
+
+def plain(cell: Value | Spelled) -> Value:
+    return cell.value if isinstance(cell, Spelled) else cell
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, Column]
+    rows: Sequence[int]
+    """Each example's row in its source, from 0, before `where` and `sample`."""
+
+    @classmethod
+    def of(cls, columns: dict[str, Column]) -> "Table":
+        count = len(next(iter(columns.values()), ()))
+        if count == 0:
+            raise UserError("there are no examples", "a table needs a header and a row under it")
+        _check_size(count)
+        return cls(columns, range(count))
+
+    def take(self, indices: Sequence[int]) -> "Table":
+        columns: dict[str, Column] = {
+            name: [column[i] for i in indices] for name, column in self.columns.items()
+        }
+        return Table(columns, [self.rows[i] for i in indices])
+
+    def describe(self, index: int) -> str:
+        """One example, for a message."""
+        cells = [(name, column[index]) for name, column in self.columns.items()][:6]
+        shown = ", ".join(f"{name}={'' if x is None else str(x)[:40]}" for name, x in cells)
+        return f"example {self.rows[index] + 1} ({shown})"
+
+
+def from_grid(grid: dict[str, tuple[Any, ...]]) -> Table:
+    _check_size(math.prod(map(len, grid.values())))
+    return Table.of(dict(zip(grid, zip(*product(*grid.values()), strict=True), strict=True)))
+
+
+def from_rows(rows: Sequence[dict[str, Any]]) -> Table:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return Table.of({name: [_cell(row.get(name)) for row in rows] for name in names})
+
+
+def _cell(value: Any) -> Value | Spelled:
+    if value == "" or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return value if isinstance(value, Value | Spelled) else str(value)
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_EXAMPLES:
+        hint = "`where` and `sample` come later, so shrink the source itself"
+        raise UserError(f"{count:,} examples pass the limit of {MAX_EXAMPLES:,}", hint)
