@@ -16,6 +16,8 @@ class CausalRule:
     ablation_examples: int
     patching_pairs: int
     random_controls: int
+    ablation_seed: int
+    patching_seed: int
 
 
 @dataclass(frozen=True)

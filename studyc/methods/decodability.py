@@ -71,7 +71,8 @@ def _fit(x: Floats, codes: Ints, null: Floats) -> Probe:
     mean, centroids, weights = weighted_centroids(x, codes)
     _, strengths, directions = np.linalg.svd(weights * centroids, full_matrices=False)
     spectrum = strengths[: len(null)] ** 2
-    basis = directions[: leading_rank(spectrum, null)].T
+    # Centroids of equal rows still differ by the rounding of their sums.
+    basis = directions[: leading_rank(spectrum, null + _ROUNDING**2 * (mean @ mean))].T
     # An SVD leaves signs free. Put the first value on the negative side, for steady figures.
     basis = basis * np.where(centroids[0] @ basis > 0, -1, 1)
     return Probe(basis, mean, centroids @ basis, spectrum, null)

@@ -20,7 +20,7 @@ def check_causal(network: Network) -> None:
     queries = [Query((1, 2, 3, 4)), Query((1, 2, 5, 6))]
     plain = Plain(queries)
     batch = plain.batch(plain.rows, network.device, network.dtype)
-    first, second = _last_hidden(network, batch, queries, [range(2)] * 2, None).chunk(2)
+    first, second = _hidden_states(network, batch, queries, [range(2)] * 2, None).chunk(2, dim=1)
     if not _close(first, second, network.dtype):
         name = type(network.module).__name__
         hint = "bring an encoder's activations with `activations:`"
@@ -45,17 +45,18 @@ def agrees_with_plain(network: Network, tree: Tree, queries: Sequence[Query]) ->
     edit = None
     if resumed:
         width = network.head.in_features
-        half = np.eye(width, width // 2, dtype=np.float32)
-        edit = Edit((len(network.blocks) - 1) // 2, half, np.zeros((len(queries), width // 2), "f"))
+        basis = np.eye(width, 1 + width // 16, dtype=np.float32)
+        zeros = np.zeros((len(queries), basis.shape[1]), dtype=np.float32)
+        edit = Edit((len(network.blocks) - 1) // 2, basis, zeros)
 
     plain = Plain(queries)
     by_member = {alone.members[0]: alone for alone in plain.rows}
     reference = plain.batch([by_member[index] for index in chosen], network.device, network.dtype)
-    expected = _last_hidden(network, reference, queries, [compared(i) for i in chosen], edit)
+    expected = _hidden_states(network, reference, queries, [compared(i) for i in chosen], edit)
     positions = [compared(index) if index in tried else range(0) for index in row.members]
     try:
         batch = tree.batch([row], network.device, network.dtype)
-        found = _last_hidden(network, batch, queries, positions, edit)
+        found = _hidden_states(network, batch, queries, positions, edit)
     except Exception as error:  # each architecture refuses in a way of its own
         if is_out_of_memory(error):
             raise
@@ -64,28 +65,29 @@ def agrees_with_plain(network: Network, tree: Tree, queries: Sequence[Query]) ->
 
 
 @torch.inference_mode()
-def _last_hidden(
+def _hidden_states(
     network: Network,
     batch: Batch,
     queries: Sequence[Query],
     positions: list[range],
     edit: Edit | None,
 ) -> Tensor:
-    last = len(network.blocks) - 1
+    """Every block's output at the positions, (layers, positions, width)."""
+    layers = range(len(network.blocks))
     run = Pass(network, batch, queries)
     if edit is not None:
         with run.remembering([edit.layer]):
             run.run_to(edit.layer)
     with (
         run.editing(edit) if edit else nullcontext(),
-        run.reading([last], run.slots(positions)) as found,
+        run.reading(layers, run.slots(positions)) as found,
     ):
-        run.run_to(last)
-    return found[last]
+        run.run_to(layers[-1])
+    return torch.stack([found[layer] for layer in layers[edit.layer if edit else 0 :]])
 
 
 def _close(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
-    # Another order of summation moves a hidden state by a few units of rounding. A token that
-    # sees a stranger's tokens moves by far more.
-    tolerance = max(1e-4, 8 * torch.finfo(dtype).eps)
-    return bool(((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all())
+    # Another order of summation moves a hidden state by a unit or two of rounding, and more in the
+    # last blocks, so layers are averaged. A token that sees a stranger's moves by far more.
+    errors = ((found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-30)).mean(dim=0)
+    return bool(errors.max() <= max(1e-4, 5 * torch.finfo(dtype).eps))

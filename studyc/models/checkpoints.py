@@ -78,7 +78,6 @@ def reading(source: str, part: str) -> Iterator[None]:
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
-    logging.disable_progress_bar()  # its bars would tear ours
     try:
         yield
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:

@@ -13,7 +13,8 @@ from studyc.models.queries import Query, Tokens
 Path = Literal["plain", "packed", "resumed"]
 
 # Attention costs the square of a row's length, while each row repeats the common prefix once.
-_ROW_TOKENS = 256
+_ROW_TOKENS = 128
+_FEW_ROWS = 16
 
 
 @dataclass
@@ -78,6 +79,11 @@ class Tree:
         room = reach if cuts is None else reach // 2
         self.fits = longest <= room
         self.rows = self._pack(min(room, max(_ROW_TOKENS, 2 * longest)))
+        # Among few rows, a nearly empty last one is much padding, so even them out.
+        while 1 < len(self.rows) <= _FEW_ROWS and self.rows[0].size > longest:
+            if len(tighter := self._pack(self.rows[0].size - 1)) > len(self.rows):
+                break
+            self.rows = tighter
 
     def _pack(self, capacity: int) -> list[Row]:
         rows = [Row()]

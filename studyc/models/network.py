@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from studyc.errors import UserError
 
+_SHORT_ROW = 256
 _REACH_LIMITS = ("sliding_window", "window_size", "attention_chunk_size", "max_position_embeddings")
 
 
@@ -32,7 +33,7 @@ class Network:
         self.module = module.eval().requires_grad_(False)
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
-        config = module.config.get_text_config()
+        config = self._config = module.config.get_text_config()
         stacks = [
             part
             for part in module.modules()
@@ -72,7 +73,7 @@ class Network:
 
         with self.watching(layer, stop):
             try:
-                self.module(**inputs)
+                self._call(inputs)
             except _Stop:
                 return
 
@@ -94,10 +95,21 @@ class Network:
             return torch.as_tensor(logit.to(hidden.dtype)[None, :, None])
 
         with _replaced(self.head, head):
-            logits: Tensor = self.module(**inputs).logits
+            logits: Tensor = self._call(inputs).logits
         if logits.shape[:2] != (1, len(slots)):
             raise UserError(f"{type(self.module).__name__} does not call its output layer")
         return logits[0]
+
+    def _call(self, inputs: dict[str, Any]) -> Any:
+        # On the CPU, the fused kernel takes thrice the time of plain products on short rows.
+        mask, usual = inputs["attention_mask"], self._config._attn_implementation
+        short_tree = mask.ndim == 4 and mask.shape[-1] <= _SHORT_ROW
+        if short_tree and (usual, self.device.type, self.dtype) == ("sdpa", "cpu", torch.bfloat16):
+            self._config._attn_implementation = "eager"
+        try:
+            return self.module(**inputs)
+        finally:
+            self._config._attn_implementation = usual
 
 
 @contextmanager

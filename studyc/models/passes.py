@@ -60,14 +60,13 @@ class Pass:
         def keep(layer: int, output: Any) -> None:
             hidden = hidden_of(output).flatten(0, 1)
             found[layer] = hidden[slots.to(hidden.device)].float().cpu()
+            if not found[layer].isfinite().all():
+                raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
 
         with ExitStack() as stack:
             for layer in layers:
                 stack.enter_context(self._network.watching(layer, partial(keep, layer)))
             yield found
-        for layer, hidden in sorted(found.items()):
-            if not hidden.isfinite().all():
-                raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
 
     @contextmanager
     def remembering(self, layers: Iterable[int]) -> Iterator[None]:
@@ -110,7 +109,7 @@ class Pass:
         if predict:
             slots, scored = self.slots(q.scored for q in queries).unique(return_inverse=True)
             logits = self._network.logits(self._inputs, slots)
-            top = iter(logits.argmax(-1).cpu()[scored.cpu()].tolist())
+            top = iter(logits.max(-1).indices.cpu()[scored.cpu()].tolist())  # argmax is slower
             picked = logits[torch.searchsorted(slots, forced).to(logits.device), targets]
         else:
             top, picked = iter(()), self._network.logits(self._inputs, forced, only=targets)[:, 0]

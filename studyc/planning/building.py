@@ -1,5 +1,7 @@
 """Builds the plan of a whole study."""
 
+import json
+
 import numpy as np
 
 from studyc.models.checkpoints import Weights
@@ -20,6 +22,11 @@ def build_plan(checked: CheckedStudy, subjects: list[Subject]) -> Plan:
     draft.tables["models"] = [_model_row(subject) for subject in subjects]
     draft.tables["concepts"] = [
         row for task in checked.datasets for row in _concept_rows(checked, task)
+    ]
+    draft.tables["thresholds"] = [
+        {"task": task, "threshold": name, "value": json.dumps(value)}
+        for task in checked.datasets
+        for name, value in checked.study.thresholds_of(task)
     ]
     return draft.freeze()
 

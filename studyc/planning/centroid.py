@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import Any, get_args
 
 from studyc.methods.causal import CausalRule
@@ -10,6 +11,7 @@ from studyc.methods.dimension import DimensionRule
 from studyc.methods.selection import BarRule, FitRule
 from studyc.methods.tiers import TierRule
 from studyc.models.checkpoints import Weights
+from studyc.planning.diagnostics import Diagnostics
 from studyc.planning.plan import S
 from studyc.planning.sources import Place, Sources
 from studyc.spec.study import CentroidProbe, Claim, Setting
@@ -23,15 +25,16 @@ from studyc.steps.views import CellData
 
 
 def plan_centroid_probe(name: str, probe: CentroidProbe, sources: Sources) -> None:
-    cells = [
-        claims
-        for model, task in sources.study.pairs_of(probe)
-        for place in sources.places(model, task)
-        for layer in place.subject.layers
-        if probe.layers is None or layer in probe.layers
-        for setting in probe.settings
-        for claims in _Layer(sources, name, probe, place, layer, setting).plan()
-    ]
+    cells: list[Claims] = []
+    diagnostics = Diagnostics(name, probe, sources)
+    for model, task in sources.study.pairs_of(probe):
+        for place in sources.places(model, task):
+            layers = [n for n in place.subject.layers if probe.layers is None or n in probe.layers]
+            for layer, setting in product(layers, probe.settings):
+                planned = list(_Layer(sources, name, probe, place, layer, setting).plan())
+                diagnostics.add_layer(place, layer, planned)
+                cells += planned
+    diagnostics.finish()
     options = {"cells": tuple(cells), "size": f"{len(cells):,} cells"}
     sources.draft.add(Verdicts, {"probe": name}, lambda: options)
 

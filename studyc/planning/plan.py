@@ -18,7 +18,7 @@ class Plan:
     outputs: tuple[tuple[Labels, Step], ...]
     """The steps whose rows go to the database, and the columns to add to those rows."""
     tables: Mapping[str, list[Row]]
-    """Rows that need no step: the models, the concepts and the cells."""
+    """Rows that need no step: the models, concepts, thresholds and cells."""
 
 
 @dataclass

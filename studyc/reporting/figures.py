@@ -1,15 +1,14 @@
-"""The report's figures. Each is drawn from a query, for one model and task."""
+"""The report's figures. Each is drawn from a query, and is None when that has no rows."""
 
 from collections.abc import Callable
 from typing import Any
 
 import altair as alt
 
-from studyc.results.database import Results
+from studyc.results.database import Results, Row
 
-Figure = Callable[[Results, str, str], alt.TopLevelMixin | None]
+Figure = Callable[..., alt.TopLevelMixin | None]
 
-_PANEL = {"width": 190, "height": 150}
 _COLUMNS = 4
 _BASES = alt.Scale(domain=["probe", "manifold"], range=["#0072b2", "#d55e00"])
 
@@ -35,7 +34,7 @@ WITH best AS (
     UNION ALL
     SELECT cell, 'curve', step, NULL, x, y FROM curves
 )
-SELECT panel, place, mark, value, round(step / (n_values - 1), 4) AS along,
+SELECT panel, mark, value, round(step / (n_values - 1), 4) AS along,
     printf('%.4g', x)::DOUBLE AS x, printf('%.4g', coalesce(y, 0))::DOUBLE AS y,
     CASE WHEN n_values <= 20 THEN value END AS label
 FROM best JOIN points USING (cell)
@@ -43,20 +42,87 @@ WHERE mark = 'centroid' OR shape IS NOT NULL
 ORDER BY place, mark, step"""
 
 _ABLATION = f"""
-SELECT {_SERIES} AS panel, min(cell) AS place, layer, basis,
+SELECT {_SERIES} AS panel, layer, basis,
     avg(accuracy_change) AS change, count(*) AS cells
 FROM effects
 WHERE intervention = 'ablation' AND model = $1 AND task = $2
-GROUP BY ALL ORDER BY place"""
+GROUP BY ALL ORDER BY min(cell)"""
+
+_BY_LAYER = """
+SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last')) AS panel,
+    layer, replace(basis, 'change_', '') AS basis, change, n_cells AS cells
+FROM (UNPIVOT by_layer ON change_probe, change_manifold INTO NAME basis VALUE change)
+WHERE probe = $1 ORDER BY model, task, prompt, read_at, layer"""
+
+_REMOVAL = """
+WITH points AS (
+    SELECT 'before removal' AS panel, 'curve' AS mark, step, x, y FROM curves WHERE cell = $1
+    UNION ALL
+    SELECT 'before removal', 'centroid', step, x, y FROM centroids WHERE cell = $1
+    UNION ALL
+    SELECT 'after removal', mark, step, x, y
+    FROM centroids_after_removal, (VALUES ('centroid'), ('curve')) marks(mark) WHERE cell = $1
+), labels AS (
+    SELECT step, value, count(*) OVER () AS n_values FROM centroids WHERE cell = $1
+)
+SELECT panel, mark, value, points.step / max(n_values - 1) OVER () AS along, x, coalesce(y, 0) AS y,
+    CASE WHEN labels.step % ceil(n_values / 12) = 0 THEN value END AS label
+FROM points LEFT JOIN labels ON points.step = labels.step AND mark = 'centroid'
+ORDER BY panel DESC, mark, along"""
+
+# One linear image of each shape's features, for the values 0 to 29 and a period of 10.
+_GALLERY = """
+WITH features AS (
+    SELECT i, v, v / 29 AS t, cos(pi() * v / 5) AS c, sin(pi() * v / 5) AS s,
+        cos(2 * pi() * v / 5) AS c2, sin(2 * pi() * v / 5) AS s2
+    FROM (SELECT i, i / 5 AS v FROM range(146) steps(i))
+), points AS (
+    SELECT 1 AS place, 'circle' AS panel, i, t, v, c AS x, s AS y FROM features
+    UNION ALL SELECT 2, 'helix', i, t, v, c, 0.3 * s + 2 * t - 1 FROM features
+    UNION ALL SELECT 3, 'ribbon', i, t, v, (0.3 + t) * c, 0.3 * (0.3 + t) * s + 2 * t - 1
+        FROM features
+    UNION ALL SELECT 4, 'torus (periods 10 and 5)', i, t, v, 0.6 * c + 0.7 * c2, 0.6 * s + 0.7 * s2
+        FROM features
+)
+SELECT panel, mark, v::INTEGER::VARCHAR AS value, t AS along, x, y, NULL AS label
+FROM points, (VALUES ('centroid'), ('curve')) marks(mark)
+WHERE mark = 'curve' OR i % 5 = 0
+ORDER BY place, mark, i"""
 
 
 def centroids(results: Results, model: str, task: str) -> alt.TopLevelMixin | None:
     """Each concept's centroids and fitted shape, in its best-supported cell."""
     rows = results.query(_CENTROIDS, model, task).records()
-    axis = alt.Axis(tickCount=3, grid=False)
+    chart = _panels(_points_and_curve(), rows)
+    return chart.resolve_scale(x="independent", y="independent") if rows else None
+
+
+def removal(results: Results, cell: int) -> alt.TopLevelMixin | None:
+    """One cell's centroids before and after its related concepts are removed, on one scale."""
+    rows = results.query(_REMOVAL, cell).records()
+    return _panels(_points_and_curve(), rows, width=380, height=300) if rows else None
+
+
+def gallery(results: Results) -> Any:
+    """What the periodic shapes look like."""
+    return _panels(_points_and_curve(), results.query(_GALLERY).records(), width=170, height=170)
+
+
+def ablation(results: Results, model: str, task: str) -> alt.TopLevelMixin | None:
+    """The change in accuracy under ablation, by layer, for each concept."""
+    return _change_by_layer(results.query(_ABLATION, model, task).records())
+
+
+def mean_ablation(results: Results, probe: str) -> alt.TopLevelMixin | None:
+    """The same over the core concepts, for each model and task."""
+    return _change_by_layer(results.query(_BY_LAYER, probe).records())
+
+
+def _points_and_curve() -> Any:
+    axis, scale = alt.Axis(tickCount=3, grid=False), alt.Scale(padding=14, nice=False)
     base = alt.Chart().encode(
-        x=alt.X("x:Q", title="direction 1", axis=axis, scale=alt.Scale(padding=12, nice=False)),
-        y=alt.Y("y:Q", title="direction 2", axis=axis, scale=alt.Scale(padding=12, nice=False)),
+        x=alt.X("x:Q", title="direction 1", axis=axis, scale=scale),
+        y=alt.Y("y:Q", title="direction 2", axis=axis, scale=scale),
     )
     curve = base.transform_filter(alt.datum.mark == "curve").mark_line(color="#999", strokeWidth=1)
     points = base.transform_filter(alt.datum.mark == "centroid")
@@ -66,31 +132,36 @@ def centroids(results: Results, model: str, task: str) -> alt.TopLevelMixin | No
         tooltip="value:N",
     )
     labels = points.transform_filter("isValid(datum.label)").mark_text(dy=-8, fontSize=9)
-    layers = alt.layer(curve.encode(order="along:Q"), dots, labels.encode(text="label:N"))
-    chart = _panels(layers, rows)
-    return chart.resolve_scale(x="independent", y="independent") if rows else None
+    return alt.layer(curve.encode(order="along:Q"), dots, labels.encode(text="label:N"))
 
 
-def ablation(results: Results, model: str, task: str) -> alt.TopLevelMixin | None:
-    """The change in accuracy under ablation, by layer, for each concept."""
-    rows = results.query(_ABLATION, model, task).records()
-    return _panels(_by_layer(alt.Chart()), rows).resolve_axis(x="independent") if rows else None
-
-
-def _by_layer(chart: alt.Chart) -> Any:
-    return chart.mark_line(point=True).encode(
-        x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)),
-        y=alt.Y("change:Q", title="accuracy change, points"),
-        color=alt.Color("basis:N", scale=_BASES, legend=alt.Legend(orient="top")),
-        tooltip=["layer:O", "basis:N", alt.Tooltip("change:Q", format=".1f"), "cells:Q"],
+def _change_by_layer(rows: list[Row]) -> alt.TopLevelMixin | None:
+    lines = (
+        alt.Chart()
+        .mark_line(point=True)
+        .encode(
+            x=alt.X("layer:O", axis=alt.Axis(labelAngle=0)),
+            y=alt.Y("change:Q", title="accuracy change, points"),
+            color=alt.Color("basis:N", scale=_BASES, legend=alt.Legend(orient="top")),
+            tooltip=["layer:O", "basis:N", alt.Tooltip("change:Q", format=".1f"), "cells:Q"],
+        )
     )
+    return _panels(lines, rows).resolve_axis(x="independent") if rows else None
 
 
-def _panels(chart: Any, rows: list[dict[str, Any]]) -> Any:
-    header = alt.Header(labelExpr="split(datum.value, '\\n')", labelFontSize=12, labelLimit=220)
-    order = list(dict.fromkeys(row["panel"] for row in rows))
-    facet = alt.Facet("panel:N", title=None, header=header, sort=order)
-    return chart.properties(**_PANEL).facet(facet, data={"values": rows}, columns=_COLUMNS)
+def _panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> Any:
+    # Users' names stay data: panels are ordered by a number, never by an expression of names.
+    places = {panel: place for place, panel in enumerate(dict.fromkeys(r["panel"] for r in rows))}
+    data = {"values": [row | {"place": places[row["panel"]]} for row in rows]}
+    header = alt.Header(
+        labelExpr="split(datum.value, '\\n')", labelFontSize=12, labelLimit=width + 50
+    )
+    facet = alt.Facet(
+        "panel:N", title=None, header=header, sort=alt.EncodingSortField("place", op="min")
+    )
+    return chart.properties(width=width, height=height).facet(facet, data=data, columns=_COLUMNS)
 
 
-FIGURES: dict[str, Figure] = {"centroids": centroids, "ablation": ablation}
+FIGURES: dict[str, Figure] = {
+    figure.__name__: figure for figure in (centroids, removal, gallery, ablation, mean_ablation)
+}

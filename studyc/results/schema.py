@@ -1,4 +1,4 @@
-"""Creates a database from schema.sql and views.sql, with a comment on everything."""
+"""Creates a database from the SQL files here, with a comment on everything."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def create_schema(connection: DuckDBPyConnection) -> None:
         for column in connection.sql(f"FROM {name}").columns:
             yield f'COMMENT ON COLUMN {name}."{column}" IS {_literal((glossary | own)[column])}'
 
-    for file in ("schema.sql", "views.sql"):
+    for file in ("schema.sql", "diagnostics.sql", "views.sql"):
         script = files(__package__).joinpath(file).read_text(encoding="utf-8")
         connection.execute(script)
         for header, kind, name, body in _OBJECT.findall(script):

@@ -97,6 +97,14 @@ CREATE TABLE history.concepts (
     n_empty INTEGER -- Examples that have no value.
 );
 
+-- The thresholds in force for each task.
+CREATE TABLE history.thresholds (
+    run_id INTEGER,
+    task VARCHAR,
+    threshold VARCHAR, -- Its name in the study file.
+    value JSON -- A number, or a list of them.
+);
+
 -- The values of each concept that a cell reads.
 CREATE TABLE history.concept_values (
     run_id INTEGER,
@@ -158,7 +166,7 @@ CREATE TABLE history.centroids (
     run_id INTEGER,
     cell INTEGER,
     step INTEGER, -- The value's rank among the cell's values, from 0.
-    value VARCHAR,
+    value VARCHAR, -- The value, as written.
     n_rows INTEGER,
     x DOUBLE, -- Along the probe's first direction.
     y DOUBLE, -- Along its second, if it has one.

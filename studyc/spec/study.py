@@ -2,7 +2,7 @@
 
 import codecs
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -34,6 +34,16 @@ from studyc.spec.thresholds import Thresholds
 Claim = Literal["decodability", "shape", "ownership", "causal_use"]
 Setting = Literal["raw", "answer", "norm"]
 Keep = Literal["correct", "all", "correct_in_all"]
+Diagnostic = Literal[
+    "lda",
+    "marchenko_pastur",
+    "superposition",
+    "distances",
+    "periodicity",
+    "mahalanobis",
+    "norms",
+    "floors",
+]
 TAG_PREFIX = "tag:"
 
 
@@ -47,6 +57,12 @@ def _bins(value: Any) -> int | tuple[float, ...]:
         "`bins` takes a count of quantiles from 2 to 10,000, or three or more rising edges",
         "the edges include the two outer ones: `[0, 10, 100]` makes two bins",
     )
+
+
+def _diagnostics(value: Any) -> Any:
+    if isinstance(value, bool):
+        return get_args(Diagnostic) if value else ()
+    return [value] if isinstance(value, str) else value
 
 
 def _encoding(name: str) -> str:
@@ -224,6 +240,11 @@ class CentroidProbe(Section):
     """Names of concepts, or `tag:NAME`. By default, all but continuous ones without bins."""
     intervene_on: Names | None = None
     """Limits causal use, the costly claim, to these concepts or tags."""
+    diagnostics: Annotated[
+        Several[Diagnostic],
+        BeforeValidator(_diagnostics, json_schema_input_type=bool | Diagnostic | list[Diagnostic]),
+    ] = get_args(Diagnostic)
+    """The checks that qualify verdicts and change none: `true`, `false`, or a list of them."""
 
 
 class Study(Section):

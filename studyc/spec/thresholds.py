@@ -69,7 +69,7 @@ class Thresholds(Section):
 
     # Tiers
     folds: Folds = 5
-    """Folds of every cross-validation."""
+    """Tier A: folds behind the held-out error."""
     held_out_factor: PositiveFloat = 1.10
     """Tier A: the most that the held-out error may be, over the best other shape's."""
     stability_alphas: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.1, 1, 10)
@@ -108,10 +108,84 @@ class Thresholds(Section):
     """Pairs of recipient and donor in a cell; 0 leaves patching out."""
     random_controls: Annotated[int, Field(ge=1, le=1000)] = 5
     """Random subspaces for each basis and kind of intervention."""
+    ablation_seed: NonNegativeInt = 42
+    """With the study's `seed`, fixes the random subspaces of ablation."""
+    patching_seed: NonNegativeInt = 49
+    """With the study's `seed`, fixes those of patching."""
     causal_level: NonNegativeFloat = 0.5
     """Logits of causal excess, in either direction, from which a cell is causally active."""
     causal_level_high: NonNegativeFloat = 1.0
     """A second, higher level that is recorded beside it."""
+
+    # Diagnostics of Stage 1
+    lda_permutations: Draws = 1000
+    """Shuffles behind the rank test on the discriminant eigenvalues."""
+    lda_folds: Folds = 5
+    """Folds behind the nearest-neighbour accuracy."""
+    lda_examples: Annotated[int, Field(ge=10, le=20_000)] = 2000
+    """The most examples used for that accuracy."""
+    lda_shrinkage_ratio: NonNegativeFloat = 10
+    """Examples per dimension under which the total scatter is shrunk by Ledoit-Wolf."""
+    lda_diagonal_load: PositiveFloat = 1e-4
+    """Otherwise, the share of its mean eigenvalue that is added to its diagonal."""
+    lda_agreement: Share = 0.9
+    """The absolute cosine from which the leading direction agrees with the full space's."""
+    lda_partial_agreement: Share = 0.7
+    """The absolute cosine from which it partly agrees."""
+    marchenko_pastur_limit: PositiveFloat = 0.7
+    """Residual dimensions per example under which the edge is a usable reference."""
+    superposition_pairs: Draws = 1000
+    """Random pairs of subspaces for each pair of ranks."""
+    superposition_percentile: Percentile = 5
+    """The percentile of their smallest angles that a pair of concepts is held to."""
+    superposition_margin: NonNegativeFloat = 10
+    """Degrees by which a superposed pair lies under that percentile."""
+    superposition_fdr: Share = 0.05
+    """The false discovery rate over a layer's pairs."""
+    distance_examples: Annotated[int, Field(ge=3, le=10_000)] = 400
+    """The most examples whose pairwise distances are compared."""
+    distance_tolerance: PositiveFloat = 1e-6
+    """The relative error allowed when a squared distance splits into inside and outside."""
+
+    # Diagnostics of Stage 2
+    circle_permutations: Draws = 1000
+    """Shuffles of the values' order behind the circle and helix reports."""
+    circle_level: Share = 0.01
+    """The level of those permutation tests."""
+    circle_fdr: Share = 0.05
+    """Their false discovery rate over a probe's cells."""
+    circle_power_share: Share = 0.3
+    """The share of all power that a circle's frequency and two coordinates must hold."""
+    circle_roundness: Share = 0.3
+    """The least ratio of those coordinates' second squared singular value to their first."""
+    ledoit_wolf_ratio: PositiveFloat = 5
+    """Examples per dimension from which covariances use Ledoit-Wolf; OAS below."""
+    mahalanobis_ridge: PositiveFloat = 1e-6
+    """The share of its mean eigenvalue that is added to a pair's pooled covariance."""
+    mahalanobis_permutations: Draws = 1000
+    """Shuffles of the values behind the Mahalanobis check."""
+    mahalanobis_bootstraps: Draws = 1000
+    """Resamples of the values behind its interval."""
+    mahalanobis_fdr: Share = 0.05
+    """Its false discovery rate over a probe's cells."""
+    mahalanobis_correlation: Share = 0.85
+    """The rank correlation of Mahalanobis with Euclidean distances that confirms them."""
+    mahalanobis_lower_end: Share = 0.70
+    """The least lower end of that correlation's interval."""
+
+    # Summaries and robustness
+    interval_level: Share = 0.95
+    """The coverage of bootstrap intervals."""
+    concept_resamples: Annotated[int, Field(ge=2, le=100_000)] = 2000
+    """Resamples of concepts behind the intervals of retention and the shares."""
+    retention_min_change: NonNegativeFloat = 0.5
+    """Points that ablating the probe must move accuracy, on average, for a retention."""
+    other_floors: tuple[PositiveInt, ...] = (20, 50)
+    """Floors at which Stage 1 is repeated."""
+    other_fdrs: tuple[Share, ...] = (0.05, 0.20)
+    """False discovery rates at which Tier A is counted again."""
+    delta_margin: NonNegativeFloat = 5
+    """Nats from zero within which an ownership verdict counts as near the boundary."""
 
     def rule(self, kind: type[Rule]) -> Rule:
         """A method's rule: a dataclass whose fields are named after thresholds."""

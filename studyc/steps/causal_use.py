@@ -90,8 +90,9 @@ class CausalUse(ModelStep):
         probe = context.read(self.probe).arrays["basis"]
         bases = probe, probe @ context.read(self.shape).arrays["manifold"]
         cell = self.layer, self.data.view.setting, context.digest(self.data.concept)
+        stream = self.rule.ablation_seed if kind == "ablation" else self.rule.patching_seed
         for name, basis in zip(_BASES, bases, strict=True):
-            rng = draws(self.seed, "controls", kind, name, *cell)
+            rng = draws(self.seed, "controls", stream, name, *cell)
             controls = [random_subspace(basis, rng) for _ in range(self.rule.random_controls)]
             for subspace in (basis, *controls):
                 single = subspace.astype(np.float32), (source @ subspace).astype(np.float32)

@@ -125,11 +125,16 @@ def _lines(text: str, delimiter: str, path: Path) -> list[Line]:
 
 
 def _header_index(lines: list[Line]) -> int:
-    """The first line that is no title. A title fills fewer cells than the table is wide."""
-    filled = [sum(map(bool, cells)) for _, cells in lines[:1000]]
-    if sum(count > 1 for count in filled) * 2 <= len(filled):
+    """The first line that is no title. A title is narrower than most rows, or fills one cell."""
+    if sum(sum(map(bool, cells)) > 1 for _, cells in lines) * 2 <= len(lines):
         return 0  # a single column, where a title cannot be told from the header
-    return next(index for index, count in enumerate(filled) if count > 1)
+    [(usual, _)] = Counter(len(cells) for _, cells in lines).most_common(1)
+    for index, (_, cells) in enumerate(lines):
+        filled = sum(map(bool, cells))
+        # A header that is one cell short is a fault to report, and no title.
+        if filled > 1 and (len(cells) >= usual or filled >= max(3, usual - 1)):
+            return index
+    return 0
 
 
 def _check_distinct(names: list[str], path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Checks that qualify a verdict and change none."""

@@ -1,0 +1,110 @@
+"""Linear discriminant analysis inside the probe subspace, and again in the full space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyc.methods.arrays import Floats, Ints, draws
+from studyc.methods.decodability import leading_rank, weighted_centroids
+
+
+@dataclass(frozen=True)
+class DiscriminantRule:
+    lda_permutations: int
+    rank_percentile: float
+    lda_folds: int
+    lda_examples: int
+    lda_shrinkage_ratio: float
+    lda_diagonal_load: float
+    lda_agreement: float
+    lda_partial_agreement: float
+
+
+@dataclass(frozen=True, eq=False)
+class Discriminant:
+    directions: Floats
+    """(r, directions), in the probe's coordinates."""
+    eigenvalues: Floats
+    null: Floats
+    accuracy: Floats
+    """Of the nearest neighbour along the first 1, 2, ... directions, on held-out rows."""
+    permutation_rank: int
+    accuracy_rank: int
+    shrunk: bool
+
+
+def fit_discriminant(z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: int) -> Discriminant:
+    """Shuffling values leaves the total scatter as it is, so this is Stage 1 on whitened rows."""
+    from sklearn.covariance import ledoit_wolf
+
+    from studyc.methods.shuffles import null_spectra
+
+    n_rows, rank = z.shape
+    if shrunk := n_rows / rank < rule.lda_shrinkage_ratio:
+        total = ledoit_wolf(z)[0]
+    else:
+        total = z.T @ z / n_rows
+        total += rule.lda_diagonal_load * np.trace(total) / rank * np.eye(rank)
+    variances, axes = np.linalg.eigh(total)
+    whitening = axes / np.sqrt(variances)
+    white = z @ whitening
+
+    _, centroids, weights = weighted_centroids(white, codes)
+    _, strengths, rotation = np.linalg.svd(weights * centroids, full_matrices=False)
+    [shuffled] = null_spectra(white, [codes], rule.lda_permutations, draws(seed, "discriminant"))
+    null = np.percentile(shuffled, rule.rank_percentile, axis=0)
+
+    sample = draws(seed, "neighbours").permutation(n_rows)[: rule.lda_examples]
+    by_fold = neighbour_accuracy(white[sample] @ rotation.T, codes[sample], rule.lda_folds)
+    accuracy = by_fold.mean(axis=0)
+    error = by_fold[:, accuracy.argmax()].std(ddof=1) / np.sqrt(len(by_fold))
+    return Discriminant(
+        directions=whitening @ rotation.T,
+        eigenvalues=strengths**2,
+        null=null,
+        accuracy=accuracy,
+        permutation_rank=leading_rank(strengths**2, null),
+        accuracy_rank=int((accuracy >= accuracy.max() - error).argmax()) + 1,
+        shrunk=shrunk,
+    )
+
+
+def neighbour_accuracy(points: Floats, codes: Ints, folds: int) -> Floats:
+    """By fold and by number of leading coordinates, (folds, r). Row i is in fold i % folds."""
+    folds = min(folds, len(points))
+    accuracy = np.empty((folds, points.shape[1]))
+    for fold in range(folds):
+        held = np.arange(len(points)) % folds == fold
+        queries, known = (points[rows].T.astype(np.float32, order="C") for rows in (held, ~held))
+        distances = np.zeros((queries.shape[1], known.shape[1]), dtype=np.float32)
+        step = np.empty_like(distances)
+        for k, (query, other) in enumerate(zip(queries, known, strict=True)):
+            distances += np.square(np.subtract.outer(query, other, out=step), out=step)
+            accuracy[fold, k] = (codes[~held][distances.argmin(axis=1)] == codes[held]).mean()
+    return accuracy
+
+
+def oas_factor(covariance: Floats, n_rows: int) -> Floats:
+    """The Cholesky factor of a covariance after oracle approximating shrinkage."""
+    width = len(covariance)
+    level, energy = np.trace(covariance) / width, np.square(covariance).mean()
+    excess = (n_rows + 1) * (energy - level**2 / width)
+    shrinkage = 1.0 if excess <= 0 else min((energy + level**2) / excess, 1.0)
+    return np.linalg.cholesky((1 - shrinkage) * covariance + shrinkage * level * np.eye(width))
+
+
+def full_space_cosine(x: Floats, codes: Ints, factor: Floats, direction: Floats) -> float:
+    """|cos| between `direction` and the leading discriminant of the full space."""
+    from scipy.linalg import solve_triangular
+
+    _, centroids, weights = weighted_centroids(x, codes)
+    white = solve_triangular(factor, (weights * centroids).T, lower=True, check_finite=False)
+    leading = white @ np.linalg.eigh(white.T @ white).eigenvectors[:, -1]
+    full = solve_triangular(factor, leading, lower=True, trans="T", check_finite=False)
+    return float(abs(full @ direction) / (np.linalg.norm(full) * np.linalg.norm(direction)))
+
+
+def agreement(cosine: float, rule: DiscriminantRule) -> str:
+    if cosine >= rule.lda_agreement:
+        return "full"
+    return "partial" if cosine >= rule.lda_partial_agreement else "none"

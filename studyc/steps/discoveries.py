@@ -1,0 +1,31 @@
+"""Holds a diagnostic's permutation tests to a false discovery rate over a probe's cells."""
+
+from dataclasses import dataclass
+
+from studyc.methods.arrays import q_values
+from studyc.steps.base import Artifact, Context, Inputs, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Test(Inputs):
+    cell: int
+    step: Step
+    fdr: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Discoveries(Step):
+    kind = "discoveries"
+
+    table: str
+    tests: tuple[Test, ...]
+
+    def compute(self, context: Context) -> Artifact:
+        taken = {test: row for test in self.tests if (row := context.read(test.step).row("_test"))}
+        found = q_values([row["p_value"] for row in taken.values()])
+        rows = [
+            {"cell": test.cell, **row, "q_value": q}
+            | {"confirmed": row["meets_conditions"] and q <= test.fdr}
+            for (test, row), q in zip(taken.items(), found, strict=True)
+        ]
+        return Artifact(tables={self.table: rows})
