@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench` runs them all; docs/speed.md holds their figures."""

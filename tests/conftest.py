@@ -1,0 +1,46 @@
+import pytest
+
+import studyc
+from studyc.cli.commands import main
+from tests import support
+
+
+@pytest.fixture(scope="session")
+def built_model(tmp_path_factory):
+    return support.save_built_model(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("random")
+    return support.save_model(folder, support.tiny_model("llama"), support.byte_tokenizer())
+
+
+@pytest.fixture(scope="session")
+def planted_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    study = support.write_study(folder, support.planted_study(folder))
+    return studyc.run(study, out=folder / "run").folder
+
+
+@pytest.fixture(scope="session")
+def built_run(tmp_path_factory, built_model):
+    folder = tmp_path_factory.mktemp("built-run")
+    study = support.built_study(built_model)
+    study = support.changed(study, "probes.geometry.settings", ["raw", "answer", "norm"])
+    study = support.changed(study, "models.built.layers", "all")
+    return studyc.run(support.write_study(folder, study), out=folder / "run").folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in a scratch folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call

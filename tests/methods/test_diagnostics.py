@@ -1,0 +1,140 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import linalg, stats
+from scipy.spatial import distance
+from sklearn.covariance import oas
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.neighbors import KNeighborsClassifier
+
+from studyc.methods.diagnostics import arrangement, discriminant
+from studyc.methods.diagnostics.covariance import covariances
+from studyc.methods.diagnostics.distances import DistanceRule, check_distances
+from studyc.methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
+from studyc.methods.diagnostics.residual import ResidualRule, check_residual
+from studyc.methods.diagnostics.superposition import SuperpositionRule, overlaps, random_angles
+from tests.support import circle, orthonormal, planted, rule
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_each_cells_covariance_is_numpys(rng):
+    x = rng.normal(size=(300, 6)) + 50
+    cells = [np.where(rng.random(300) < share, 0, -1) for share in (1, 0.9, 0.2, 1)]
+    found = {index: matrix for members, matrix in covariances(x, cells) for index in members}
+    for index, codes in enumerate(cells):
+        np.testing.assert_allclose(found[index], np.cov(x[codes == 0].T, bias=True), atol=1e-12)
+
+
+@pytest.mark.parametrize(("spike", "low", "high"), [(1, 0.9, 1.05), (4, 8, 11)])
+def test_noise_sits_at_the_edge_and_a_spike_above_it(rng, spike, low, high):
+    x = rng.normal(size=(1500, 100)) * np.r_[30, 30, spike, np.ones(97)]
+    covariance = np.cov(x.T, bias=True)
+    found = check_residual(covariance, np.eye(100)[:, :2], 1500, rule(ResidualRule))
+    assert found.top_eigenvalue == pytest.approx(np.linalg.eigvalsh(covariance[2:, 2:])[-1])
+    assert low < found.edge_ratio < high
+    assert (found.gamma, found.usable) == (98 / 1500, True)
+    assert check_residual(covariance, np.eye(100), 1500, rule(ResidualRule)) is None
+
+
+def test_lda_finds_scikit_learns_direction_and_confirms_the_planted_rank(rng):
+    z, codes = planted(rng, circle(range(6), 6) * [3, 2], 100, noise=0.5, rank=5)
+    z = z @ rng.normal(size=(5, 5))
+    options = rule(discriminant.DiscriminantRule, lda_permutations=200, lda_diagonal_load=1e-10)
+    found = discriminant.fit_discriminant(z, codes, options, seed=0)
+    expected = LinearDiscriminantAnalysis(solver="eigen").fit(z, codes).scalings_[:, 0]
+    assert abs(1 - distance.cosine(found.directions[:, 0], expected)) > 0.9999
+    assert (found.permutation_rank, found.accuracy_rank) == (2, 2)
+
+
+def test_neighbour_accuracy_is_scikit_learns(rng):
+    points, codes = planted(rng, rng.normal(size=(4, 3)), 30, noise=1)
+    found, held = discriminant.neighbour_accuracy(points, codes, 5), np.arange(120) % 5 == 2
+    for k in (1, 2, 3):
+        model = KNeighborsClassifier(1).fit(points[~held, :k], codes[~held])
+        assert found[2, k - 1] == model.score(points[held, :k], codes[held])
+
+
+def test_the_full_space_direction_solves_the_shrunk_eigenproblem(rng):
+    x, codes = planted(rng, rng.normal(size=(4, 3)), 15, noise=0.7, rank=30)
+    factor, shrunk = discriminant.oas_factor(np.cov(x.T, bias=True), len(x)), oas(x)[0]
+    np.testing.assert_allclose(factor @ factor.T, shrunk, atol=1e-12)
+    between = np.cov(np.array([x[codes == code].mean(axis=0) for code in codes]).T, bias=True)
+    expected = linalg.eigh(between, shrunk)[1][:, -1]
+    assert discriminant.full_space_cosine(x, codes, factor, expected) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("width", "low", "high"), [(30, 1, 1), (30, 1, 8), (40, 5, 9), (25, 12, 12)]
+)
+def test_sampled_angles_are_those_of_real_random_subspaces(rng, width, low, high):
+    pairs = [(orthonormal(rng, width, low), orthonormal(rng, width, high)) for _ in range(1500)]
+    direct = [np.degrees(linalg.subspace_angles(*pair).min()) for pair in pairs]
+    assert stats.ks_2samp(direct, random_angles(width, low, high, 5000, 0)).pvalue > 0.01
+
+
+def test_only_subspaces_that_share_a_direction_are_superposed(rng):
+    first, apart = orthonormal(rng, 200, 4), orthonormal(rng, 200, 3)
+    sharing = np.linalg.qr(np.c_[first[:, 0] + 0.02 * rng.normal(size=200), rng.normal(size=200)]).Q
+    found = overlaps([first, sharing, apart], rule(SuperpositionRule), seed=0)
+    assert [overlap.superposed for overlap in found] == [True, False, False]
+    assert found[0].angle == pytest.approx(np.degrees(linalg.subspace_angles(first, sharing).min()))
+
+
+def test_distances(rng):
+    x, basis = rng.normal(size=(60, 10)), orthonormal(rng, 10, 3)
+    found = check_distances(x, np.arange(60), basis, rule(DistanceRule), seed=0)
+    expected = stats.spearmanr(distance.pdist(x), distance.pdist(x @ basis)).statistic
+    assert (found.spearman, found.identity_holds) == (pytest.approx(expected), True)
+    assert not check_distances(
+        x, np.arange(60), 1.01 * basis, rule(DistanceRule), seed=0
+    ).identity_holds
+
+
+def test_the_periodogram_reports_a_circle_and_a_helix_but_no_line(rng):
+    v = np.arange(40)
+
+    def report(*columns):
+        centroids = np.column_stack(columns)
+        found = check_periodicity(
+            centroids + 0.02 * rng.normal(size=centroids.shape), rule(PeriodicityRule), seed=0
+        )
+        return found.meets_conditions and (found.form, found.accepted_period)
+
+    assert report(circle(v, 10), 0 * v) == ("circle", 10)
+    assert report(circle(v, 8), v / 40) == ("helix", 8)
+    assert not report(v / 40, v / 50, 0 * v)
+
+
+def test_mahalanobis_distances_are_scipys(rng):
+    groups = [rng.normal(size=(n, 3)) * rng.random(3) + rng.normal(size=3) for n in (20, 35, 50)]
+    expected = []
+    for a, b in combinations(groups, 2):
+        pooled = ((len(a) - 1) * np.cov(a.T) + (len(b) - 1) * np.cov(b.T)) / (len(a) + len(b) - 2)
+        pooled += 0.01 * np.trace(pooled) / 3 * np.eye(3)
+        expected.append(distance.mahalanobis(a.mean(axis=0), b.mean(axis=0), np.linalg.inv(pooled)))
+    np.testing.assert_allclose(arrangement.mahalanobis_distances(groups, "sample", 0.01), expected)
+
+
+def test_weighted_spearman_is_spearman_of_the_repeated_items(rng):
+    a, b, repeats = rng.normal(size=30), rng.normal(size=30), rng.integers(4, size=(5, 30))
+    expected = [
+        stats.spearmanr(np.repeat(a, times), np.repeat(b, times)).statistic for times in repeats
+    ]
+    np.testing.assert_allclose(arrangement.weighted_spearman(a, b, repeats.astype(float)), expected)
+
+
+def test_round_noise_keeps_the_arrangement_and_stretched_noise_does_not(rng):
+    codes, centroids = np.repeat(np.arange(15), 80), rng.normal(size=(15, 2)) * [5, 1]
+
+    def check(noise):
+        z = centroids[codes] + rng.normal(size=(len(codes), 2)) * noise
+        return arrangement.check_arrangement(z, codes, rule(arrangement.ArrangementRule), seed=0)
+
+    kept = check([0.3, 0.3])
+    assert (kept.meets_conditions, kept.estimator, kept.p_value) == (True, "sample", 1 / 1001)
+    assert not check([3, 0.03]).meets_conditions

@@ -1,0 +1,156 @@
+"""Every path of every architecture, held to one prompt at a time through transformers itself."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from studyc.errors import UserError
+from studyc.models.language_model import LanguageModel
+from studyc.models.queries import Edit, Query
+from tests.support import ARCHITECTURES, orthonormal, tiny_model
+
+PLAIN_ONLY = {"gemma3-window", "mistral-window", "bloom-alibi", "mamba"}
+
+
+def make_queries(count=40):
+    """A common opening, branches of unequal length, repeats, and sites before and in the answer."""
+    rng, queries = np.random.default_rng(0), []
+    for index in range(count):
+        context = (5, 6, 7, 8, 9, *rng.integers(1, 4, size=rng.integers(1, 5)).tolist())
+        targets = tuple(rng.integers(1, 200, size=rng.integers(1, 4)).tolist())
+        site = [len(context) - 1, 0, 4, len(context) + len(targets) - 2][index % 4]
+        queries.append(Query(context, targets, (site,), look_past=index % 3 > 0))
+    return [*queries, queries[0]]
+
+
+def alone(module, query, edit=None, index=None):
+    """Block outputs, predictions and the summed logit of one unpadded prompt."""
+    blocks = next(m for m in module.modules() if isinstance(m, torch.nn.ModuleList))
+    outputs = []
+
+    def visit(block, inputs, output):
+        hidden = output[0] if isinstance(output, tuple) else output
+        if edit is not None and block is blocks[edit.layer]:
+            basis, h = torch.tensor(edit.basis), hidden[0, query.sites[0]]
+            h += basis @ (torch.tensor(edit.coordinates[index]) - basis.T @ h)
+        outputs.append(hidden[0, query.sites[0]].clone().numpy())
+
+    hooks = [block.register_forward_hook(visit) for block in blocks]
+    with torch.no_grad():
+        logits = module(torch.tensor([query.tokens]), use_cache=False).logits[
+            0, len(query.context) - 1 :
+        ]
+    for hook in hooks:
+        hook.remove()
+    total = sum(logits[i, token].item() for i, token in enumerate(query.targets))
+    return outputs, tuple(logits.argmax(-1).tolist()), total
+
+
+def assert_captures_match(model, module, queries, path):
+    seen = []
+    for batch in model.capture(queries, [0, 2, 3], score=True):
+        assert batch.path == path
+        for row, index in enumerate(batch.members):
+            outputs, predicted, logit = alone(module, queries[index])
+            for layer, found in batch.activations.items():
+                np.testing.assert_allclose(found[row, 0], outputs[layer], rtol=1e-3, atol=1e-3)
+            assert batch.scores[row].predicted == predicted
+            assert batch.scores[row].logit == pytest.approx(logit, abs=2e-3)
+        seen += batch.members
+    assert sorted(seen) == list(range(len(queries)))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_capture_equals_a_single_prompt(name, fast):
+    module = tiny_model(name)
+    model = LanguageModel(module, fast=fast)
+    model.batch_tokens = 150
+    path = "packed" if fast and name not in PLAIN_ONLY else "plain"
+    assert_captures_match(model, module, make_queries(), path)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_interventions_equal_a_single_prompt(name, fast):
+    rng, module, queries = np.random.default_rng(0), tiny_model(name), make_queries(24)
+    edits = [
+        Edit(
+            layer,
+            orthonormal(rng, 32, 3).astype("f"),
+            3 * rng.normal(size=(25, 3)).astype("f"),
+            predicts,
+        )
+        for layer, predicts in ((0, True), (2, False), (3, True), (0, False))
+    ]
+    model = LanguageModel(module, fast=fast)
+    model.batch_tokens = 130
+    outcome = model.intervene(queries, edits)
+    assert outcome.path == ("resumed" if fast and name not in PLAIN_ONLY else "plain")
+    for edit, scores in zip([None, *edits], [outcome.baseline, *outcome.edited], strict=True):
+        for index, (query, score) in enumerate(zip(queries, scores, strict=True)):
+            _, predicted, logit = alone(module, query, edit, index)
+            assert score.logit == pytest.approx(logit, abs=2e-3)
+            assert score.predicted == (predicted if edit is None or edit.predicts else ())
+    assert outcome.edited[0] != outcome.baseline
+    assert not any(m._forward_hooks or "forward" in vars(m) for m in model.network.blocks)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_window_that_is_not_declared_is_caught_when_prompts_outgrow_it(dtype):
+    model = LanguageModel(tiny_model("mistral-window").to(dtype))
+    model.network.reach = 512
+    short = [Query((5, 6, 7, last), sites=(3,)) for last in range(1, 30)]
+    assert {batch.path for batch in model.capture(short, [1], score=False)} == {"packed"}
+    assert {batch.path for batch in model.capture(make_queries(), [1], score=False)} == {"plain"}
+
+
+def test_an_edit_that_changes_nothing_gives_exactly_the_baseline_in_half_precision():
+    model, queries = LanguageModel(tiny_model("llama").bfloat16()), make_queries()
+    nothing = Edit(1, np.zeros((32, 1), "f"), np.zeros((len(queries), 1), "f"))
+    outcome = model.intervene(queries, [nothing])
+    assert outcome.path == "resumed"
+    assert outcome.edited == [outcome.baseline]
+
+
+def test_no_layer_past_the_last_needed_is_run():
+    model, calls = LanguageModel(tiny_model("llama"), fast=False), []
+    model.network.blocks[2].register_forward_pre_hook(lambda *_: calls.append(1))
+    assert list(model.capture(make_queries(), [1], score=False))
+    assert not calls
+
+
+def test_batches_halve_when_memory_runs_out():
+    module = tiny_model("llama")
+    model, limit = LanguageModel(module, fast=False), 40
+
+    def run_out(block, inputs):
+        if inputs[0].shape[:2].numel() > limit:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.network.blocks[1].register_forward_pre_hook(run_out)
+    assert_captures_match(model, module, make_queries(), "plain")
+    assert 10 < model.batch_tokens < 80
+    limit = 3
+    with pytest.raises(UserError, match="no memory"):
+        list(model.capture(make_queries(), [1], score=True))
+
+
+def test_overflow_names_the_layer():
+    model = LanguageModel(tiny_model("llama").half(), fast=False)
+    model.network.blocks[2].mlp.down_proj.weight.fill_(6e4)
+    with pytest.raises(UserError, match="layer 2 overflow"):
+        list(model.capture(make_queries(), [1, 2], score=True))
+
+
+def test_an_encoder_is_refused():
+    config = transformers.BertConfig(
+        vocab_size=20,
+        hidden_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        initializer_range=0.2,
+    )
+    with pytest.raises(UserError, match="not causal"):
+        LanguageModel(transformers.BertLMHeadModel(config))

@@ -1,0 +1,204 @@
+"""Planted data, tiny models and study files for the tests."""
+
+import json
+from copy import deepcopy
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+from studyc.spec.thresholds import Thresholds
+
+QUICK = {
+    "permutations": 100,
+    "shape_permutations": 200,
+    "lda_permutations": 20,
+    "circle_permutations": 200,
+    "mahalanobis_permutations": 50,
+    "mahalanobis_bootstraps": 50,
+    "superposition_pairs": 100,
+    "concept_resamples": 200,
+    "ablation_examples": 40,
+    "patching_pairs": 20,
+}
+
+
+def rule(kind, **overrides):
+    return Thresholds(**overrides).rule(kind)
+
+
+def write_study(folder, study, name="study.yaml"):
+    """JSON is YAML too."""
+    path = folder / name
+    path.write_text(study if isinstance(study, str) else json.dumps(study, indent=1), "utf-8")
+    return path
+
+
+def changed(study, path, value):
+    """A copy of a study with the entry at a dotted path set."""
+    study = deepcopy(study)
+    *parents, last = path.split(".")
+    section = study
+    for key in parents:
+        section = section.setdefault(key, {})
+    section[last] = value
+    return study
+
+
+def orthonormal(rng, width, rank):
+    return np.linalg.qr(rng.normal(size=(width, rank))).Q
+
+
+def circle(values, period):
+    angles = 2 * np.pi * np.asarray(values) / period
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def planted(rng, centroids, per_value=60, noise=0.1, rank=None):
+    """Centred coordinates around `centroids`, turned at random, and their codes."""
+    codes = np.repeat(np.arange(len(centroids)), per_value)
+    rank = rank or centroids.shape[1]
+    z = centroids[codes] @ orthonormal(rng, rank, centroids.shape[1]).T
+    z += noise * rng.normal(size=z.shape)
+    return z - z.mean(axis=0), codes
+
+
+def byte_tokenizer(*, adds_start=False):
+    """Bytes, plus the merges that make trouble: ` yes`, `=-` and `12`."""
+    merges = [("Ġ", "y"), ("e", "s"), ("Ġy", "es"), ("=", "-"), ("1", "2")]
+    pieces = ["<s>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    inner = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = decoders.ByteLevel()
+    if adds_start:
+        inner.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>")
+    tokenizer.chat_template = "<s>user: {{ messages[0].content | trim }}\nreply:"
+    return tokenizer
+
+
+_LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2, "max_position_embeddings": 512}
+ARCHITECTURES = {
+    "gpt2": ("gpt2", {}),
+    "gpt2-short": ("gpt2", {"n_positions": 48}),
+    "gptj": ("gptj", {"rotary_dim": 4}),
+    "gpt_neox": ("gpt_neox", {"intermediate_size": 48}),
+    "llama": ("llama", _LLAMA),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen3": ("qwen3", _LLAMA | {"head_dim": 8}),
+    "gemma": ("gemma", _LLAMA | {"head_dim": 8}),
+    "gemma2": ("gemma2", _LLAMA | {"head_dim": 8, "final_logit_softcapping": 2.0}),
+    "gemma3-window": ("gemma3_text", _LLAMA | {"head_dim": 8, "sliding_window": 4}),
+    "mistral-window": ("mistral", _LLAMA | {"sliding_window": 4}),
+    "bloom-alibi": ("bloom", {}),
+    "mamba": ("mamba", {"state_size": 4}),
+}
+
+
+def tiny_model(name, seed=0):
+    kind, options = ARCHITECTURES[name]
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=262,
+        hidden_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        initializer_range=0.2,  # large enough that every token and position matters
+        bos_token_id=0,
+        eos_token_id=0,
+        pad_token_id=0,
+        **options,
+    )
+    torch.manual_seed(seed)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def save_model(folder, model, tokenizer):
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_built_model(folder):
+    """A model whose token `tUVN` holds a circle for U and one for V, and which answers `aU`.
+
+    Its blocks do nothing. U's circle feeds the answer; V's has the same variance and feeds nothing.
+    """
+    rng, width = np.random.default_rng(0), 64
+    triples = [(u, v, n) for u in range(10) for v in range(10) for n in range(4)]
+    words = [f"a{u}" for u in range(10)] + [f"t{u}{v}{n}" for u, v, n in triples] + ["?"]
+    inner = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="?"))
+    inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+
+    u, v, _ = np.transpose(triples)
+    embedding, head = np.zeros((2, len(words), width))
+    embedding[10:-1] = 0.02 * rng.normal(size=(len(triples), width))
+    embedding[10:-1, :4] += np.hstack([circle(u, 10), circle(v, 10)])
+    embedding[:, -1] = (
+        80  # dwarfs the rest, so that the final norm divides by 10 whatever is ablated
+    )
+    head[:10, :2] = 50 * circle(range(10), 10)  # so the answer's logit is 5
+
+    config = transformers.LlamaConfig(
+        vocab_size=len(words),
+        hidden_size=width,
+        intermediate_size=8,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        tie_word_embeddings=False,
+    )
+    model = transformers.LlamaForCausalLM(config).requires_grad_(False)
+    for block in model.model.layers:
+        block.self_attn.o_proj.weight.zero_()
+        block.mlp.down_proj.weight.zero_()
+    model.model.embed_tokens.weight.copy_(torch.tensor(embedding))
+    model.lm_head.weight.copy_(torch.tensor(head))
+    return save_model(folder, model, transformers.PreTrainedTokenizerFast(tokenizer_object=inner))
+
+
+def built_study(model_folder):
+    return {
+        "studyc": 1,
+        "name": "built",
+        "models": {"built": {"source": str(model_folder), "layers": [0]}},
+        "tasks": {
+            "read": {
+                "examples": {"grid": {"u": "0..9", "v": "0..9", "n": "0..3"}},
+                "prompt": "t{u}{v}{n}",
+                "answer": "'a' + str(u)",
+                "match": "prefix",
+                "concepts": {"u": {"related": ["v"]}, "v": {"related": ["u"]}},
+            }
+        },
+        "probes": {"geometry": {"type": "centroid", "diagnostics": False}},
+        "thresholds": dict(QUICK),
+    }
+
+
+def planted_study(folder):
+    """Stored activations with circles for `p` and `q`, and concepts that borrow from them."""
+    rng = np.random.default_rng(1)
+    p, q, _ = np.indices((12, 10, 5)).reshape(3, -1)
+    code = np.hstack([circle(p, 12), circle(q, 10), circle(q, 5)]) @ orthonormal(rng, 24, 6).T
+    layers = {"3": code + 0.1 * rng.normal(size=code.shape), "7": rng.normal(size=code.shape)}
+    np.savez(folder / "acts.npz", **layers)
+    return {
+        "studyc": 1,
+        "name": "planted",
+        "models": {"stored": {"activations": "acts.npz"}},
+        "tasks": {
+            "world": {
+                "examples": {"grid": {"p": "0..11", "q": "0..9", "n": "0..4"}},
+                "concepts": {
+                    "p": {"related": ["q"], "tags": ["core"]},
+                    "q": {"related": ["p"], "tags": ["digit"]},
+                    "twin": {"value": "p + 100", "related": ["p"], "tags": ["digit"]},
+                    "word": "'low' if p < 6 else 'high'",
+                    "rare": "p + q + n == 0",
+                },
+            }
+        },
+        "probes": {"geometry": {"type": "centroid", "settings": ["raw", "norm"]}},
+        "thresholds": dict(QUICK),
+    }

@@ -1,0 +1,163 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import studyc
+from studyc.planning.checking import check_study
+from tests.support import write_study
+
+CLEAN = 'city,size,code,open\nZürich,1.10,007,true\n"Washington, D.C.",2,NA,false\n東京,,no,true\n'
+CITIES = {
+    "prompt": "{city} {code} {open}",
+    "concepts": {"code": None, "open": None, "size": {"kind": "continuous", "bins": [0, 1.5, 3]}},
+}
+
+
+def dataset(tmp_path, examples, seed=0, **task):
+    study = {
+        "studyc": 1,
+        "name": "x",
+        "seed": seed,
+        "models": {"m": {"source": "some/model"}},
+        "tasks": {"t": {"examples": examples, "prompt": "{a}", "concepts": {"a": None}, **task}},
+        "probes": {"p": {"type": "centroid"}},
+    }
+    return check_study(write_study(tmp_path, study)).datasets["t"]
+
+
+def values(data, concept):
+    coding = data.concepts[concept]
+    return [None if code < 0 else coding.labels[code] for code in coding.codes]
+
+
+def cities(tmp_path, content, name="cities.csv", **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    data = dataset(tmp_path, {"file": name, **options}, **CITIES)
+    return data.prompts["default"].texts, *(values(data, concept) for concept in data.concepts)
+
+
+EXPECTED = (
+    ("Zürich 007 true", "Washington, D.C. NA false", "東京 no true"),
+    ["007", "NA", "no"],
+    ["true", "false", "true"],
+    ["0 to 1.5", "1.5 to 3", None],
+)
+
+
+def separated(by):
+    return CLEAN.replace(",", by).replace(f"{by} D.C.", ", D.C.")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        separated(";"),
+        separated("\t"),
+        separated(", "),
+        "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        "My cities,,,\n\n" + CLEAN,
+        "Cities, as of today\n" + CLEAN,
+        "sep=;\n" + separated(";"),
+        CLEAN.replace("city,size", " City ,SIZE"),
+        CLEAN.replace("\n", ",\n"),
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
+    assert cities(tmp_path, content) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "said", "option"),
+    [
+        (CLEAN.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
+        (separated(";").replace("1.10", "1,10"), "decimal", {"decimal": ","}),
+        (CLEAN + "Paris, France,1,FR,true\n", "line 5", None),
+        (CLEAN + '"Paris,1,FR,true\nRome,1,IT,true\n', "line 5", None),
+        (CLEAN.replace(",2,", ",NA,"), "example 2", None),
+        (CLEAN.replace("size", "code"), "twice", None),
+        (CLEAN.replace("city", "town"), "town, size, code, open", None),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause_and_its_option_settles_it(
+    tmp_path, content, said, option
+):
+    with pytest.raises(studyc.StudyError, match=said):
+        cities(tmp_path, content)
+    if option:
+        assert cities(tmp_path, content, **option) == EXPECTED
+
+
+def test_other_formats_read_alike(tmp_path):
+    rows = [
+        {"city": "Zürich", "size": 1.1, "code": "007", "open": "true"},
+        {"city": "Washington, D.C.", "size": 2, "code": "NA", "open": "false"},
+        {"city": "東京", "size": None, "code": "no", "open": "true"},
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "source")
+    assert cities(tmp_path, (tmp_path / "source").read_bytes(), "g[1].parquet") == EXPECTED
+    assert cities(tmp_path, json.dumps(rows), "c.json") == EXPECTED
+    assert cities(tmp_path, "\n\n".join(map(json.dumps, rows)), "c.JSONL") == EXPECTED
+
+
+def test_numbers_keep_their_spelling_and_can_be_labels(tmp_path):
+    (tmp_path / "v.csv").write_text("a\n1.10\n1.1\n")
+    data = dataset(tmp_path, {"file": "v.csv", "text": "a"}, answer="a")
+    assert values(data, "a") == ["1.10", "1.1"]
+    concepts = {"big": "a > 1"}
+    data = dataset(tmp_path, {"file": "v.csv"}, answer="a", concepts=concepts)
+    assert data.answers == data.prompts["default"].texts == ("1.10", "1.1")
+
+
+def test_a_grid_varies_its_last_key_fastest(tmp_path):
+    data = dataset(tmp_path, {"grid": {"a": "1..2", "b": ["x", "y"]}}, prompt="{a:02d}{b}{{}}")
+    assert data.prompts["default"].texts == ("01x{}", "01y{}", "02x{}", "02y{}")
+
+
+def test_a_value_is_never_read_as_a_template(tmp_path):
+    data = dataset(tmp_path, {"rows": [{"a": "{b}", "b": 1}]}, prompt="<{a}> {b}")
+    assert data.prompts["default"].texts == ("<{b}> 1",)
+    assert data.prompts["default"].field_ends == {"a": (4,), "b": (7,)}
+
+
+def test_where_guards_later_expressions_and_rows_remember_their_source(tmp_path):
+    examples = {"grid": {"a": [6], "b": "0..3"}, "columns": {"q": "a // b"}, "where": "nonzero"}
+    data = dataset(tmp_path, examples, concepts={"twice": "2 * q", "nonzero": "b != 0"})
+    assert (list(data.table.rows), values(data, "twice")) == ([1, 2, 3], ["12", "6", "4"])
+
+
+def test_a_sample_is_fixed_by_the_seed(tmp_path):
+    examples = {"grid": {"a": "0..99"}, "sample": 10}
+    first, again, other = (list(dataset(tmp_path, examples, seed).table.rows) for seed in (0, 0, 1))
+    assert first == again == sorted(set(first)) != other
+    assert len(first) == 10
+
+
+def test_order_and_constants(tmp_path):
+    days = ["Mon", "Tue", "Wed"]
+    concepts = {"day": {"value": "days[(a + 1) % 3]", "order": days}, "bare": "days[a]"}
+    data = dataset(tmp_path, {"grid": {"a": "0..2"}}, constants={"days": days}, concepts=concepts)
+    assert data.concepts["day"].codes.tolist() == [1, 2, 0]
+    assert data.concepts["bare"].positions is None
+
+
+def test_a_joint_concept_is_mixed_radix(tmp_path):
+    concepts = {"tens": "a // 10", "units": "a % 10", "both": {"joint": ["tens", "units"]}}
+    both = dataset(tmp_path, {"grid": {"a": [0, 9, 37, 15]}}, concepts=concepts).concepts["both"]
+    assert both.positions[both.codes].tolist() == [0, 9, 37, 15]
+    assert both.labels[both.codes[2]] == "3, 7"
+
+
+def test_quantile_bins_are_equally_full(tmp_path):
+    concepts = {"root": {"value": "sqrt(a)", "kind": "continuous", "bins": 4}}
+    codes = dataset(tmp_path, {"grid": {"a": "1..20"}}, concepts=concepts).concepts["root"].codes
+    assert codes.tolist() == sorted([0, 1, 2, 3] * 5)
+
+
+def test_an_empty_input_gives_an_empty_value_unless_it_is_tested_for(tmp_path):
+    rows = [{"a": 1, "b": "x"}, {"a": 2}]
+    data = dataset(tmp_path, {"rows": rows}, concepts={"is_x": "b == 'x'", "has": "b is not None"})
+    assert (values(data, "is_x"), values(data, "has")) == (["True", None], ["True", "False"])
