@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from studyc.methods.arrays import LEFT_OUT, Floats, Ints
+from studyc.methods.threads import map_on_cores
 
-_WORKING_FLOATS = 8_000_000  # the running sums held at once
+_WORKING_FLOATS = 8_000_000  # the running sums that a core holds at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,8 @@ class _Grouping:
         ends = np.cumsum(self.counts)
         if self.kept.all():
             return np.broadcast_to(ends, (len(orders), len(ends)))
-        places = np.nonzero(self.kept[orders])[1].reshape(len(orders), -1)
-        cuts = places[:, ends - 1] + 1
+        places = np.flatnonzero(self.kept[orders]).reshape(len(orders), -1)
+        cuts = places[:, ends - 1] % len(self.kept) + 1
         cuts[:, -1] = len(self.kept)
         return cuts
 
@@ -53,20 +54,24 @@ def null_spectra(
     at_once = max(1, _WORKING_FLOATS // (sum(len(g.counts) for g in groupings) * x.shape[1]))
     at_once = min(at_once, max(1, _WORKING_FLOATS // (4 * len(x))))
 
-    spectra: list[list[Tensor]] = [[] for _ in groupings]
-    for done in range(0, permutations, at_once):
-        orders = np.stack(
-            [rng.permutation(len(x)) for _ in range(min(at_once, permutations - done))]
-        )
+    def spectra_under(orders: Ints) -> list[Tensor]:
         cuts = [grouping.cuts(orders) for grouping in groupings]
-        for grouping, own, sums, found in zip(
-            groupings, cuts, _run_sums(rows, orders, cuts), spectra, strict=True
-        ):
+        spectra = []
+        for grouping, own, sums in zip(groupings, cuts, _run_sums(rows, orders, cuts), strict=True):
             if not grouping.kept.all():
                 sums -= _left_out_sums(rows, orders, grouping, own)
-            found.append(_spectrum(sums, grouping.counts))
-        advance(len(orders) / permutations)
-    joined = [torch.cat(found).double().numpy() for found in spectra]
+            spectra.append(_spectrum(sums, grouping.counts))
+        return spectra
+
+    shuffles = (
+        np.stack([rng.permutation(len(x)) for _ in range(min(at_once, permutations - done))])
+        for done in range(0, permutations, at_once)
+    )
+    parts = []
+    for part in map_on_cores(spectra_under, shuffles):
+        parts.append(part)
+        advance(len(part[0]) / permutations)
+    joined = [torch.cat(found).double().numpy() for found in zip(*parts, strict=True)]
     return [joined[index] for index in index_of]
 
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from studyc.methods.arrays import Floats
 from studyc.methods.cells import Cell
 from studyc.methods.decodability import weighted_centroids
 from studyc.methods.diagnostics import discriminant
 from studyc.methods.diagnostics.arrangement import ArrangementRule, check_arrangement
-from studyc.methods.diagnostics.covariance import covariances
+from studyc.methods.diagnostics.covariance import covariances, with_oas
 from studyc.methods.diagnostics.distances import DistanceRule, check_distances
 from studyc.methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
 from studyc.methods.diagnostics.residual import ResidualRule, check_residual
@@ -61,7 +63,7 @@ class Discriminant(CellDiagnostic):
     ) -> Iterator[tuple[Step, Artifact]]:
         x = steps[0].data.view.matrix(context)
         for members, covariance in covariances(x, [cell.row_codes for cell in cells]):
-            factor = discriminant.oas_factor(covariance, len(cells[members[0]].rows))
+            factor = np.linalg.cholesky(with_oas(covariance, len(cells[members[0]].rows)))
             for index in members:
                 yield steps[index], steps[index]._compare(cells[index], x, factor, context)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 from scipy.spatial import distance
-from sklearn.covariance import oas
+from sklearn.covariance import ledoit_wolf, oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
 from studyc.methods.diagnostics import arrangement, discriminant
-from studyc.methods.diagnostics.covariance import covariances
+from studyc.methods.diagnostics.covariance import covariances, estimate_covariance
 from studyc.methods.diagnostics.distances import DistanceRule, check_distances
 from studyc.methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
 from studyc.methods.diagnostics.residual import ResidualRule, check_residual
@@ -28,6 +28,14 @@ def test_each_cells_covariance_is_numpys(rng):
     found = {index: matrix for members, matrix in covariances(x, cells) for index in members}
     for index, codes in enumerate(cells):
         np.testing.assert_allclose(found[index], np.cov(x[codes == 0].T, bias=True), atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [1, 5, 40])
+@pytest.mark.parametrize("estimator", [ledoit_wolf, oas])
+def test_shrunk_covariances_are_scikit_learns(rng, estimator, width):
+    rows = rng.normal(size=(25, width)) @ rng.normal(size=(width, width)) + 3
+    found = estimate_covariance(rows, estimator.__name__)
+    np.testing.assert_allclose(found, estimator(rows)[0], atol=1e-10)
 
 
 @pytest.mark.parametrize(("spike", "low", "high"), [(1, 0.9, 1.05), (4, 8, 11)])
@@ -61,8 +69,7 @@ def test_neighbour_accuracy_is_scikit_learns(rng):
 
 def test_the_full_space_direction_solves_the_shrunk_eigenproblem(rng):
     x, codes = planted(rng, rng.normal(size=(4, 3)), 15, noise=0.7, rank=30)
-    factor, shrunk = discriminant.oas_factor(np.cov(x.T, bias=True), len(x)), oas(x)[0]
-    np.testing.assert_allclose(factor @ factor.T, shrunk, atol=1e-12)
+    factor = np.linalg.cholesky(shrunk := oas(x)[0])
     between = np.cov(np.array([x[codes == code].mean(axis=0) for code in codes]).T, bias=True)
     expected = linalg.eigh(between, shrunk)[1][:, -1]
     assert discriminant.full_space_cosine(x, codes, factor, expected) == pytest.approx(1)
@@ -125,7 +132,7 @@ def test_weighted_spearman_is_spearman_of_the_repeated_items(rng):
     expected = [
         stats.spearmanr(np.repeat(a, times), np.repeat(b, times)).statistic for times in repeats
     ]
-    np.testing.assert_allclose(arrangement.weighted_spearman(a, b, repeats.astype(float)), expected)
+    np.testing.assert_allclose(arrangement.weighted_spearman(a, b)(repeats.astype(float)), expected)
 
 
 def test_round_noise_keeps_the_arrangement_and_stretched_noise_does_not(rng):

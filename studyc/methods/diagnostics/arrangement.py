@@ -1,16 +1,15 @@
 """Step 2b's check: do the centroids keep their arrangement once spread is taken into account?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from studyc.methods.arrays import Floats, Ints, correlation, draws, p_value
-
-Estimator = Literal["sample", "ledoit_wolf", "oas"]
+from studyc.methods.diagnostics.covariance import Estimator, estimate_covariance
 
 _FEWEST_VALUES = 4  # three values have three distances, too few to rank
-_DRAWS_AT_ONCE = 50
+_WORKING_FLOATS = 100_000  # few enough to stay in a core's cache
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,11 @@ def check_arrangement(
     from scipy.spatial.distance import pdist, squareform
     from scipy.stats import rankdata
 
+    from studyc.methods.threads import map_on_cores
+
     groups = [z[codes == code] for code in range(codes.max() + 1)]
-    if len(groups) < _FEWEST_VALUES or any(
-        np.ptp(g, axis=0).max() <= 1e-9 * z.std() for g in groups
-    ):
+    least_spread = min(np.ptp(group, axis=0).max() for group in groups)
+    if len(groups) < _FEWEST_VALUES or least_spread <= 1e-9 * z.std():
         return None
     ratio = min(map(len, groups)) / z.shape[1]
     estimator: Estimator = "ledoit_wolf" if ratio >= rule.ledoit_wolf_ratio else "oas"
@@ -59,19 +59,17 @@ def check_arrangement(
     # Pairs that share a value are not independent, so it is values that are shuffled and resampled.
     rng, first, second = draws(seed, "arrangement"), *np.triu_indices(len(groups), k=1)
     square, centred = squareform(ranks - ranks.mean()), other_ranks - other_ranks.mean()
-    orders = (rng.permutation(len(groups)) for _ in range(rule.mahalanobis_permutations))
-    null = np.array([square[order[first], order[second]] @ centred for order in orders])
-    picks = rng.multinomial(
-        len(groups), np.full(len(groups), 1 / len(groups)), rule.mahalanobis_bootstraps
+    orders = [rng.permutation(len(groups)) for _ in range(rule.mahalanobis_permutations)]
+    pairs = first * len(groups) + second
+    null = np.array([square[order].take(order, axis=1).take(pairs) @ centred for order in orders])
+    evenly = np.full(len(groups), 1 / len(groups))
+    picks = rng.multinomial(len(groups), evenly, rule.mahalanobis_bootstraps).astype(float)
+    spearman_with = weighted_spearman(mahalanobis, euclidean)
+    parts = map_on_cores(
+        lambda part: spearman_with(part.take(first, axis=1) * part.take(second, axis=1)),
+        np.array_split(picks, min(len(picks), 1 + len(picks) * len(pairs) // _WORKING_FLOATS)),
     )
-    resampled = np.concatenate(
-        [
-            weighted_spearman(
-                mahalanobis, euclidean, (part[:, first] * part[:, second]).astype(float)
-            )
-            for part in np.array_split(picks, 1 + len(picks) // _DRAWS_AT_ONCE)
-        ]
-    )
+    resampled = np.concatenate(list(parts))
     defined = resampled[~np.isnan(resampled)]
     lower = float(np.quantile(defined, (1 - rule.interval_level) / 2)) if len(defined) else -1.0
     correlated = spearman >= rule.mahalanobis_correlation and lower >= rule.mahalanobis_lower_end
@@ -82,43 +80,40 @@ def check_arrangement(
 def mahalanobis_distances(groups: list[Floats], estimator: Estimator, ridge: float) -> Floats:
     """Between each two centroids, under their pooled covariance, in the order of `pdist`."""
     import torch
-    from sklearn.covariance import ledoit_wolf, oas
 
-    def covariance(rows: Floats) -> Floats:
-        if estimator == "sample":
-            return np.atleast_2d(np.cov(rows, rowvar=False))
-        return np.asarray((ledoit_wolf if estimator == "ledoit_wolf" else oas)(rows)[0])
+    from studyc.methods.threads import map_on_cores
 
     freedom = torch.tensor([len(rows) - 1.0 for rows in groups], dtype=torch.float64)
-    scatters = (
-        torch.tensor(np.array([covariance(rows) for rows in groups])) * freedom[:, None, None]
-    )
+    scatters = torch.tensor(np.array([estimate_covariance(rows, estimator) for rows in groups]))
+    scatters *= freedom[:, None, None]
     # The ridge is a share of the mean eigenvalue, so the pair's is the sum of its members'.
     diagonals = scatters.diagonal(dim1=1, dim2=2)
     diagonals += ridge * diagonals.mean(dim=1, keepdim=True)
     centroids = torch.tensor(np.array([rows.mean(axis=0) for rows in groups]))
-    distances = []
-    for i in range(len(groups) - 1):
+
+    def to_later_values(i: int) -> Floats:
         factors = torch.linalg.cholesky(scatters[i] + scatters[i + 1 :])
         gaps = (centroids[i + 1 :] - centroids[i])[..., None]
         white = torch.linalg.solve_triangular(factors, gaps, upper=False)
-        distances.append(white.norm(dim=(1, 2)) * (freedom[i] + freedom[i + 1 :]).sqrt())
-    return torch.cat(distances).numpy()
+        return np.asarray((white.norm(dim=(1, 2)) * (freedom[i] + freedom[i + 1 :]).sqrt()).numpy())
+
+    return np.concatenate(list(map_on_cores(to_later_values, range(len(groups) - 1))))
 
 
-def weighted_spearman(a: Floats, b: Floats, repeats: Floats) -> Floats:
-    """Spearman's correlation when item j is taken `repeats[..., j]` times, or NaN."""
+def weighted_spearman(a: Floats, b: Floats) -> Callable[[Floats], Floats]:
+    """Spearman's correlation, or NaN, as a function of how often each item is taken, (..., n)."""
+    sortings = [(order, np.argsort(order)) for order in map(np.argsort, (a, b))]
 
-    def centred_ranks(values: Floats) -> Floats:
-        order = np.argsort(values)
+    def centred_ranks(repeats: Floats, order: Ints, back: Ints) -> Floats:
         running = np.cumsum(repeats.take(order, axis=-1), axis=-1)
-        return np.asarray(
-            running.take(np.argsort(order), axis=-1) - (repeats + running[..., -1:]) / 2
-        )
+        return np.asarray(running.take(back, axis=-1) - (repeats + running[..., -1:]) / 2)
 
-    first, second = centred_ranks(a), centred_ranks(b)
-    ab, aa, bb = (
-        np.einsum("...j,...j,...j->...", repeats, u, v)
-        for u, v in ((first, second), (first, first), (second, second))
-    )
-    return np.asarray(ab / np.sqrt(np.where(aa > 0, aa * bb, np.nan)))
+    def spearman(repeats: Floats) -> Floats:
+        first, second = (centred_ranks(repeats, *sorting) for sorting in sortings)
+        ab, aa, bb = (
+            np.einsum("...j,...j,...j->...", repeats, u, v)
+            for u, v in ((first, second), (first, first), (second, second))
+        )
+        return np.asarray(ab / np.sqrt(np.where(aa > 0, aa * bb, np.nan)))
+
+    return spearman

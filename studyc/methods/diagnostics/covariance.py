@@ -1,13 +1,40 @@
-"""The covariance of each cell's rows, from one product over the whole layer."""
+"""Covariances: shrunk ones, and those of many cells from one product over the whole layer."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from studyc.methods.arrays import LEFT_OUT, Floats, Ints
 
+Estimator = Literal["sample", "ledoit_wolf", "oas"]
+
 _ROWS_AT_ONCE = 2048
+
+
+def estimate_covariance(rows: Floats, estimator: Estimator) -> Floats:
+    # scikit-learn's whole estimators also invert the result, which takes most of their time.
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    covariance = np.atleast_2d(np.cov(rows, rowvar=False, bias=estimator != "sample"))
+    if estimator == "ledoit_wolf":
+        return _shrunk(covariance, ledoit_wolf_shrinkage(rows))
+    return with_oas(covariance, len(rows)) if estimator == "oas" else covariance
+
+
+def with_oas(covariance: Floats, n_rows: int) -> Floats:
+    """A covariance (over N) after oracle approximating shrinkage."""
+    width = len(covariance)
+    level, energy = np.trace(covariance) / width, np.square(covariance).mean()
+    excess = (n_rows + 1) * (energy - level**2 / width)
+    return _shrunk(covariance, 1.0 if excess <= 0 else min((energy + level**2) / excess, 1.0))
+
+
+def _shrunk(covariance: Floats, shrinkage: float) -> Floats:
+    shrunk = (1 - shrinkage) * covariance
+    shrunk[np.diag_indices_from(shrunk)] += shrinkage * np.trace(covariance) / len(covariance)
+    return shrunk
 
 
 def covariances(x: Floats, cells: Sequence[Ints]) -> Iterator[tuple[list[int], Floats]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from studyc.methods.arrays import Floats, Ints, draws
 from studyc.methods.decodability import leading_rank, weighted_centroids
+from studyc.methods.diagnostics.covariance import estimate_covariance
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,11 @@ class Discriminant:
 
 def fit_discriminant(z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: int) -> Discriminant:
     """Shuffling values leaves the total scatter as it is, so this is Stage 1 on whitened rows."""
-    from sklearn.covariance import ledoit_wolf
-
     from studyc.methods.shuffles import null_spectra
 
     n_rows, rank = z.shape
     if shrunk := n_rows / rank < rule.lda_shrinkage_ratio:
-        total = ledoit_wolf(z)[0]
+        total = estimate_covariance(z, "ledoit_wolf")
     else:
         total = z.T @ z / n_rows
         total += rule.lda_diagonal_load * np.trace(total) / rank * np.eye(rank)
@@ -71,30 +70,26 @@ def fit_discriminant(z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: in
 
 def neighbour_accuracy(points: Floats, codes: Ints, folds: int) -> Floats:
     """By fold and by number of leading coordinates, (folds, r). Row i is in fold i % folds."""
-    folds = min(folds, len(points))
-    accuracy = np.empty((folds, points.shape[1]))
-    for fold in range(folds):
+    from studyc.methods.threads import map_on_cores
+
+    def accuracy_in(fold: int) -> list[float]:
         held = np.arange(len(points)) % folds == fold
         queries, known = (points[rows].T.astype(np.float32, order="C") for rows in (held, ~held))
         distances = np.zeros((queries.shape[1], known.shape[1]), dtype=np.float32)
-        step = np.empty_like(distances)
-        for k, (query, other) in enumerate(zip(queries, known, strict=True)):
+        step, accuracy = np.empty_like(distances), []
+        for query, other in zip(queries, known, strict=True):
             distances += np.square(np.subtract.outer(query, other, out=step), out=step)
-            accuracy[fold, k] = (codes[~held][distances.argmin(axis=1)] == codes[held]).mean()
-    return accuracy
+            accuracy.append((codes[~held][distances.argmin(axis=1)] == codes[held]).mean())
+        return accuracy
 
-
-def oas_factor(covariance: Floats, n_rows: int) -> Floats:
-    """The Cholesky factor of a covariance after oracle approximating shrinkage."""
-    width = len(covariance)
-    level, energy = np.trace(covariance) / width, np.square(covariance).mean()
-    excess = (n_rows + 1) * (energy - level**2 / width)
-    shrinkage = 1.0 if excess <= 0 else min((energy + level**2) / excess, 1.0)
-    return np.linalg.cholesky((1 - shrinkage) * covariance + shrinkage * level * np.eye(width))
+    return np.array(list(map_on_cores(accuracy_in, range(min(folds, len(points))))))
 
 
 def full_space_cosine(x: Floats, codes: Ints, factor: Floats, direction: Floats) -> float:
-    """|cos| between `direction` and the leading discriminant of the full space."""
+    """|cos| between `direction` and the leading discriminant of the full space.
+
+    `factor` is the Cholesky factor of the rows' total covariance.
+    """
     from scipy.linalg import solve_triangular
 
     _, centroids, weights = weighted_centroids(x, codes)

@@ -1,0 +1,29 @@
+"""Spreads many small matrix problems over the cores, where torch would solve them one by one."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_MOST_WORKERS = 16  # each holds its own temporaries
+
+
+def map_on_cores(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """`map`, in order. It reads only a few items ahead, so they need not all fit in memory."""
+    cores = torch.get_num_threads()
+    workers = min(cores, _MOST_WORKERS)
+    pending: deque[Future[B]] = deque()
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+    finally:
+        torch.set_num_threads(cores)  # the workers' setting also reaches threads made later
