@@ -28,3 +28,7 @@ probes:
     type: centroid
     settings: [raw, answer, norm]
     intervene_on: [tag:core]
+
+thresholds:                             # the published 256 and 100 would take an hour on two cores
+  ablation_examples: 64
+  patching_pairs: 32

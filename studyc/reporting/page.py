@@ -1,5 +1,6 @@
 """Renders the report as one HTML file that needs no network."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,15 @@ def write_report(folder: Path) -> Path:
             return None if chart is None else chart.to_dict(validate=False)
 
         environment.globals.update(sql=results.query, figure=figure)
-        version = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
-        vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", version)
-        page = environment.get_template("report.html").render(run=runs.records()[0], vega=vega)
+        page = environment.get_template("report.html").render(run=runs.records()[0], vega=_vega())
 
     path = folder / "report" / "index.html"
     path.parent.mkdir(exist_ok=True)
     path.write_text(page, encoding="utf-8")
     return path
+
+
+@cache  # bundling takes seconds
+def _vega() -> str:
+    version = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", version)

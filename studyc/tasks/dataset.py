@@ -35,6 +35,8 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
     source = None
     with _reporting((*at, "examples", "file"), findings):
         source = _read_source(task, at, defined, findings)
+    if findings.is_damaged((*at, "examples", "grid")):
+        source = None  # every use of the axis that was set aside would be an error too
     columns = None if source is None else list(source.columns)
     sound = names.check_names(task, at, defined, columns, findings)
     if source is None or not sound or not _joints_are_known(task):
