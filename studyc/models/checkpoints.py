@@ -78,6 +78,8 @@ def reading(source: str, part: str) -> Iterator[None]:
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    # Its own bars would garble ours. Downloads draw theirs through the hub's library.
+    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     try:
         yield
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
@@ -89,6 +91,7 @@ def reading(source: str, part: str) -> Iterator[None]:
         ) from None
     finally:
         logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
 
 
 def _fetch_config(name: str, revision: str | None) -> Path:

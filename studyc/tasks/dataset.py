@@ -66,7 +66,9 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                 findings.warn(here, f"no centroid probe takes `{key}`", "give it `bins`")
             else:
                 codings[key] = evaluator.coding(key)
-                _warn_of_gaps(key, codings[key], floor, here, findings)
+                # Tasks can include the same file, so its line alone does not say which is meant.
+                subject = f"`{key}` in `{name}`" if len(study.tasks) > 1 else f"`{key}`"
+                _warn_of_gaps(subject, codings[key], floor, here, findings)
     return Dataset(table, len(source.rows), prompts, answers, codings)
 
 
@@ -129,14 +131,14 @@ def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings)
     return table.take(sorted(order[:size].tolist()))
 
 
-def _warn_of_gaps(name: str, coding: Coding, floor: int, at: KeyPath, findings: Findings) -> None:
+def _warn_of_gaps(subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings) -> None:
     if empty := np.count_nonzero(coding.codes == EMPTY):
-        findings.warn(at, f"`{name}` is empty in {empty:,} examples, which it leaves out")
+        findings.warn(at, f"{subject} is empty in {empty:,} examples, which it leaves out")
     counts = np.bincount(coding.codes[coding.codes != EMPTY], minlength=len(coding.labels))
     rare = [coding.labels[index] for index in np.flatnonzero((counts > 0) & (counts < floor))]
     if np.count_nonzero(counts >= floor) < 2:
-        message = f"`{name}` has fewer than two values with {floor} examples: it gets no verdict"
+        message = f"{subject} has fewer than two values with {floor} examples: it gets no verdict"
         findings.warn(at, message, "add examples, or lower `min_examples_per_value`")
     elif rare:
         shown = listing(f"`{label}`" for label in rare)
-        findings.warn(at, f"`{name}` loses values that have under {floor} examples: {shown}")
+        findings.warn(at, f"{subject} loses values that have under {floor} examples: {shown}")

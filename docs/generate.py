@@ -1,0 +1,86 @@
+"""Writes the two reference pages from the study's models and the database's comments."""
+
+import json
+from itertools import groupby
+from pathlib import Path
+
+import duckdb
+
+from studyc.results.schema import create_schema
+from studyc.spec.study import CentroidProbe, Concept, Examples, Model, Study, Task
+from studyc.spec.thresholds import Thresholds
+
+NOTICE = "<!-- Written by `make docs`, from {}. Edit those, not this. -->"
+SECTIONS = {
+    "The study": Study,
+    "A model": Model,
+    "A task": Task,
+    "A task's examples": Examples,
+    "A concept": Concept,
+    "A centroid probe": CentroidProbe,
+    "Thresholds": Thresholds,
+}
+CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "setting", "probe", "concept")
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines
+    )
+
+
+def default_of(field):
+    if field.is_required():
+        return "required"
+    if field.default in (None, (), {}) or isinstance(field.default, Thresholds):
+        return ""
+    return "`" + json.dumps(field.default).replace('"', "") + "`"
+
+
+def keys_page():
+    parts = [
+        NOTICE.format("the docstrings in studyc/spec"),
+        "# Every key of a study file",
+        "[Writing a study](study-file.md) shows them in use, and [the method](method.md) says "
+        "where each threshold enters.",
+    ]
+    for title, section in SECTIONS.items():
+        rows = [
+            (f"`{name}`", default_of(field), field.description)
+            for name, field in section.model_fields.items()
+        ]
+        parts += [f"## {title}", section.__doc__, table(("Key", "Default", "Meaning"), rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+def tables_page():
+    with duckdb.connect() as connection:
+        create_schema(connection)
+        columns = connection.sql("""
+            WITH objects AS (
+                SELECT table_name, table_oid AS oid, comment FROM duckdb_tables()
+                UNION ALL SELECT view_name, view_oid, comment FROM duckdb_views() WHERE NOT internal
+            )
+            SELECT objects.table_name, objects.comment, column_name, data_type, columns.comment
+            FROM duckdb_columns() columns JOIN objects ON oid = table_oid
+            WHERE schema_name = 'main' ORDER BY oid, column_index""").fetchall()
+    parts = [
+        NOTICE.format("the comments in studyc/results"),
+        "# Every table of the results",
+        "A table that has `cell` also has the columns of `cells`, which are not repeated here. "
+        "[Reading results](results.md) has example queries.",
+    ]
+    for (name, about), group in groupby(columns, key=lambda column: column[:2]):
+        described = {column: (kind, comment) for *_, column, kind, comment in group}
+        implied = CELL_KEY if "cell" in described and name != "cells" else ()
+        rows = [(f"`{c}`", *facts) for c, facts in described.items() if c not in implied]
+        parts += [f"## {name}", about, table(("Column", "Type", "Meaning"), rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"keys.md": keys_page, "tables.md": tables_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        Path(__file__).with_name(file).write_text(page(), encoding="utf-8")
