@@ -51,11 +51,16 @@ def form_cell(concept_codes: Ints, row_of: Ints, floor: int) -> Cell:
     rows, first = np.unique(row_of[inside], return_index=True)
     row_codes = np.full(row_of.max(initial=LEFT_OUT) + 1, LEFT_OUT)
     row_codes[rows] = example_codes[inside[first]]
-    conflict = None
-    if (clashing := inside[row_codes[row_of[inside]] != example_codes[inside]]).size:
-        twin = inside[first[np.searchsorted(rows, row_of[clashing[0]])]]
-        conflict = (int(twin), int(clashing[0]))
-    return Cell(values, example_codes, row_codes, conflict)
+    return Cell(values, example_codes, row_codes, first_conflict(concept_codes, row_of))
+
+
+def first_conflict(codes: Ints, row_of: Ints) -> tuple[int, int] | None:
+    """Two examples that share an activation but not a code."""
+    usable = np.flatnonzero((row_of != LEFT_OUT) & (codes != LEFT_OUT))
+    _, first, row = np.unique(row_of[usable], return_index=True, return_inverse=True)
+    twins = usable[first[row]]
+    clashing = np.flatnonzero(codes[twins] != codes[usable])
+    return (int(twins[clashing[0]]), int(usable[clashing[0]])) if clashing.size else None
 
 
 def without_directions(x: Floats, directions: Floats) -> Floats:

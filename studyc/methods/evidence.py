@@ -56,9 +56,9 @@ def noise_variances(groups: Groups, rule: NoiseRule) -> tuple[Floats, bool]:
 def log_evidence(features: Floats, groups: Groups, variances: Floats, alpha: float) -> Floats:
     """The log marginal likelihood of the coordinates, for features of shape (..., K, p)."""
     rank = groups.centroids.shape[1]
-    precision, pull = _normal_equations(features, groups, variances, alpha)
-    explained = (pull * np.linalg.solve(precision, pull)).sum(axis=(-2, -1))
-    complexity = np.linalg.slogdet(alpha * precision).logabsdet
+    triangle, fitted = _factorise(features, groups, variances, alpha)
+    explained = np.square(fitted).sum(axis=(-2, -1))
+    complexity = np.log(alpha * np.square(np.diagonal(triangle, axis1=-2, axis2=-1))).sum(axis=-1)
     noise = rank * groups.counts @ np.log(2 * np.pi * variances)
     total = groups.squared_error(np.zeros(rank)) @ (1 / variances)
     return np.asarray((explained - total - noise - rank * complexity) / 2)
@@ -66,11 +66,15 @@ def log_evidence(features: Floats, groups: Groups, variances: Floats, alpha: flo
 
 def posterior_weights(features: Floats, groups: Groups, variances: Floats, alpha: float) -> Floats:
     """Ŵ, (..., p, r)."""
-    return np.asarray(np.linalg.solve(*_normal_equations(features, groups, variances, alpha)))
+    return np.asarray(np.linalg.solve(*_factorise(features, groups, variances, alpha)))
 
 
-def _normal_equations(
+def _factorise(
     features: Floats, groups: Groups, variances: Floats, alpha: float
 ) -> tuple[Floats, Floats]:
-    weighted = features.mT * (groups.counts / variances)
-    return weighted @ features + np.eye(features.shape[-1]) / alpha, weighted @ groups.centroids
+    """R with RᵀR = A, and R⁻ᵀb. Forming A itself would round I/α away where the noise is small."""
+    *batch, n_values, n_features = features.shape
+    scale = np.sqrt(groups.counts / variances)[:, None]
+    prior = np.broadcast_to(np.eye(n_features) / np.sqrt(alpha), (*batch, n_features, n_features))
+    q, triangle = np.linalg.qr(np.concatenate([scale * features, prior], axis=-2))
+    return triangle, q[..., :n_values, :].mT @ (scale * groups.centroids)

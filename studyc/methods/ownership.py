@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from studyc.methods.arrays import Floats, Ints, span
-from studyc.methods.evidence import Groups
+from studyc.methods.evidence import Groups, posterior_weights
 from studyc.methods.selection import Comparison
 from studyc.methods.shapes import FAMILIES, Shape
 
@@ -71,8 +71,8 @@ def _advantage(comparison: Comparison, shape: Shape, left: Floats, right: Floats
     """tr(LᵀMR) from the centroids of L and R, with M = C⁻¹_baseline − C⁻¹_shape."""
 
     def explained(features: Floats) -> float:
-        weighted = features.T * (comparison.groups.counts / comparison.variances)
-        precision = weighted @ features + np.eye(len(weighted)) / comparison.alpha
-        return float((weighted @ left * np.linalg.solve(precision, weighted @ right)).sum())
+        groups, variances = replace(comparison.groups, centroids=right), comparison.variances
+        fitted = features @ posterior_weights(features, groups, variances, comparison.alpha)
+        return float((groups.counts / variances) @ (left * fitted).sum(axis=1))
 
     return explained(comparison.features(shape)) - explained(comparison.features("baseline"))

@@ -13,6 +13,7 @@ from studyc.methods.selection import Comparison, best_choice
 from studyc.methods.shapes import Shape
 
 _WORKING_FLOATS = 2_000_000
+_WIDEST_PRIOR = 1e12  # α over the variance of the mean
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ def _feature_bank(comparison: Comparison) -> tuple[Floats, dict[Shape, Ints]]:
 
 
 def _score(comparison: Comparison, bank: Floats, columns: dict[Shape, Ints], deals: Ints) -> Floats:
-    candidates, groups, alpha = comparison.candidates, comparison.groups, comparison.alpha
+    candidates, groups = comparison.candidates, comparison.groups
+    # Gram matrices round a wider prior away. The data are scored alike, so the test stays exact.
+    alpha = min(comparison.alpha, _WIDEST_PRIOR / float(groups.counts @ (1 / comparison.variances)))
     n_values, rank = groups.centroids.shape
     dealt = np.ascontiguousarray(bank[:, deals].swapaxes(0, 1))  # (deals, F, K)
     weighted = dealt * (groups.counts / comparison.variances)

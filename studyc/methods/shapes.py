@@ -21,6 +21,7 @@ FAMILIES: dict[Shape, str] = {
 }
 _N_PERIODS: dict[Shape, int] = dict.fromkeys(FAMILIES, 1) | {"baseline": 0, "line": 0, "torus": 2}
 _LINEAR_FEATURE: dict[Shape, int] = {"baseline": 1, "line": 1, "helix": 3, "ribbon": 3}
+_DRIFTING = ("helix", "concentric", "ribbon")  # feature 3 moves their circle's centre
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,12 @@ class Candidates:
         if shape in _LINEAR_FEATURE:
             along = weights[..., _LINEAR_FEATURE[shape], :] @ points.T
             scores.append(correlation(self.positions[codes], along))
+        centre = weights[..., 0, :, None]
+        if shape in _DRIFTING:
+            centre = centre + self.features(shape, periods)[:, 3].mean() * weights[..., 3, :, None]
         for k, period in enumerate(periods):
             plane = weights[..., 1 + 2 * k : 3 + 2 * k, :]
-            dots = plane @ points.T - plane @ weights[..., 0, :, None]
+            dots = plane @ points.T - plane @ centre
             expected = np.stack(_waves(self.steps, period))[:, codes]
             if not expected[1].any():  # a period of 2 has no sine, so no angle
                 scores.append(correlation(expected[0], dots[..., 0, :]))

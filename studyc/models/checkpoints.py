@@ -79,7 +79,9 @@ def reading(source: str, part: str) -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     # Its own bars would garble ours. Downloads draw theirs through the hub's library.
-    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    hook = logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **options | {"disable": True})
+    )
     try:
         yield
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from studyc.methods.cells import Cell
+from studyc.methods.cells import Cell, first_conflict
 from studyc.methods.decodability import Probe, RankRule, fit_probes
 from studyc.steps.base import Artifact, Context, Row, Step
 from studyc.steps.views import CellData, leading_axes
@@ -50,12 +50,17 @@ def why_untestable(data: CellData, cell: Cell, context: Context) -> str | None:
     if len(cell.values) < 2:
         return f"fewer than two values have {data.min_examples_per_value} kept examples"
     if cell.conflict is not None:
-        labels = data.values(context, cell)[0]
-        first, second = (labels[cell.example_codes[example]] for example in cell.conflict)
+        concept = context.read(data.concept)
+        codes = concept.arrays["codes"][list(cell.conflict)]
+        first, second = (concept.tables["concept_values"][code]["value"] for code in codes)
         return (
             "the tokens up to this position do not determine the concept: "
             f"one activation has both the values {first} and {second}"
         )
+    if data.view.unembedding is not None:
+        tokens = context.read(data.view.unembedding).arrays["index"]
+        if first_conflict(tokens, data.view.row_of(context)):
+            return "the tokens up to this position do not determine the answer token to remove"
     if len(cell.rows) == len(cell.values):
         return "each value has one distinct activation, so shuffling the values tests nothing"
     return None

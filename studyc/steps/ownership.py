@@ -24,7 +24,13 @@ class Ownership(Step):
         if fitted is None:
             return Artifact()
         fit, z, codes = fitted
-        probes = [probe for probe in map(context.read, self.related) if probe.reason is None]
+        related = [context.read(step) for step in self.related]
+        for probe in related:
+            sizes = probe.row("decodability")
+            # One that is not decodable has nothing to remove. One that went untested may have.
+            if sizes["n_values"] > 1 and sizes.get("probe_rank") is None:
+                return Artifact(reason=f"no ownership, since for a related concept {probe.reason}")
+        probes = [probe for probe in related if probe.reason is None]
         onto, removed_rank = remove_related(
             context.read(self.fitting.probe).arrays["basis"],
             [probe.arrays["basis"] for probe in probes],

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from studyc.methods.arrays import LEFT_OUT, Ints
 from studyc.steps.base import Artifact, Context, Row, Step, warning
@@ -35,9 +36,9 @@ class Keep(Step):
             eligible &= [len(example.answer) == 1 for example in tokens.examples(context)]
         kept = eligible.copy()
         for grade in self.correct_in:
-            kept &= [row["correct"] for row in context.read(grade).tables["_grades"]]
+            kept &= [row["correct"] for row in self._grades(grade, eligible, context)]
 
-        grades = None if self.grade is None else context.read(self.grade).tables["_grades"]
+        grades = None if self.grade is None else self._grades(self.grade, eligible, context)
         rows = [
             {
                 "example": source_row,
@@ -53,6 +54,17 @@ class Keep(Step):
         problems = [] if kept.any() else [self._why_empty([r for r in rows if r["eligible"]])]
         reason = problems[0]["message"] if problems else None
         return Artifact({"kept": kept}, {"examples": rows, "warnings": problems}, reason)
+
+    def _grades(self, grade: Grade, eligible: NDArray[np.bool_], context: Context) -> list[Row]:
+        """Under `single_token`, an answer that the model respelled into several is wrong."""
+        rows = context.read(grade).tables["_grades"]
+        if not self.single_token_in:
+            return rows
+        spelled = grade.tokens.examples(context, grade)
+        return [
+            row | {"correct": False} if single and len(example.answer) > 1 else row
+            for row, example, single in zip(rows, spelled, eligible, strict=True)
+        ]
 
     def _why_empty(self, eligible: list[Row]) -> Row:
         if not eligible:

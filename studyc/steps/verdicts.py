@@ -79,7 +79,7 @@ def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:
         row |= {"shape": fit["named_shape"]} | {k: fit.get(k) for k in ("period", "second_period")}
         if removal := ownership.row("removals"):
             row["ownership"] = "owned" if removal["owned"] else "inherited"
-        reasons = [shortfall, *claims.untested]
+        reasons = [shortfall, ownership.reason, *claims.untested]
     elif fit:
         row["tier"] = "C" if tier.row("dimensions")["agree"] else "D"
     elif claims.shape is None and rank:

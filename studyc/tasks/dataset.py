@@ -131,7 +131,9 @@ def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings)
     return table.take(sorted(order[:size].tolist()))
 
 
-def _warn_of_gaps(subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings) -> None:
+def _warn_of_gaps(
+    subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings
+) -> None:
     if empty := np.count_nonzero(coding.codes == EMPTY):
         findings.warn(at, f"{subject} is empty in {empty:,} examples, which it leaves out")
     counts = np.bincount(coding.codes[coding.codes != EMPTY], minlength=len(coding.labels))

@@ -81,6 +81,7 @@ def test_the_floor_counts_examples_and_the_statistics_count_activations():
     assert (cell.values.tolist(), cell.counts.tolist()) == ([0, 2], [2, 1])
     assert (cell.examples.tolist(), cell.conflict) == ([0, 1, 2, 4, 5, 6], None)
     assert form_cell(np.array([0, 1, 1]), np.array([0, 1, 0]), floor=1).conflict == (0, 2)
+    assert form_cell(np.array([0, 1, 1]), np.array([0, 1, 0]), floor=2).conflict == (0, 2)
 
 
 def test_settings():

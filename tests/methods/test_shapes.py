@@ -189,6 +189,30 @@ def test_step_2a_accepts_by_agreement_or_by_margin_and_else_declines():
     assert candidate_periods(2, [], 40, rule(PeriodRule)).tolist() == [2, 4, 6]
 
 
+def test_angles_are_taken_about_the_middle_of_a_shape_whose_centre_drifts():
+    v = np.arange(30)
+    weights = np.array([[0, 0], [1, 0], [0, 1], [1.5, 0]])
+    centroids = features("concentric", v / 29, v, [10]) @ weights
+    z, codes = planted(np.random.default_rng(0), centroids)
+    assert fit(z, codes).comparison.alignment("concentric", z, codes) > 0.95
+
+
+@pytest.mark.parametrize(("n_values", "scale"), [(2, 1e-2), (2, 1e-6), (4, 1e-5)])
+def test_evidence_holds_where_features_outnumber_values_and_noise_is_tiny(n_values, scale):
+    rng, codes = np.random.default_rng(0), np.arange(10_000) % n_values
+    z = scale * (circle(codes, n_values) + 1e-3 * rng.normal(size=(len(codes), 2)))
+    found = fit(z - z.mean(axis=0), codes, known=[n_values], alpha_min=1e3).comparison
+    # The centroids' own density needs no inverse of a singular matrix.
+    v, noise = np.arange(n_values), np.diag(found.variances / found.groups.counts)
+    densities = [
+        multivariate_normal(cov=noise + 1e3 * phi @ phi.T).logpdf(found.groups.centroids.T).sum()
+        for phi in (features(s, v / v[-1], v, found.periods(s)) for s in ("ribbon", "baseline"))
+    ]
+    gap = found.by_period["ribbon"].max() - found.evidence["baseline"]
+    assert gap == pytest.approx(densities[0] - densities[1], abs=1e-3)
+    assert np.isfinite(score_deals(found, v[None])).all()
+
+
 def test_batched_permutations_equal_refitting_each(small):
     comparison = small[2]
     deals = np.random.default_rng(0).permuted(np.tile(np.arange(8), (25, 1)), axis=1)

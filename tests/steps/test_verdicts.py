@@ -163,6 +163,31 @@ def test_repeated_activations_count_once(tmp_path, random_model):
     ]
 
 
+def test_an_answer_that_the_position_does_not_determine_is_not_removed(tmp_path, random_model):
+    study = sums_study(random_model, answer="b", read_at=["field:a", "last"])
+    folder = run(tmp_path, changed(study, "probes.p.settings", "answer"))
+    assert "determine the answer token" in by_concept(folder, "read_at <> 'last'")["tens"]["reason"]
+    assert by_concept(folder, "read_at = 'last'")["tens"]["decodable"] is not None
+
+
+def test_a_related_concept_that_cannot_be_tested_leaves_ownership_open(tmp_path, built_model):
+    concepts = {
+        "token": "100 * u + 10 * v + n",  # a value for each activation
+        "u": {"related": ["token"]},
+        "v": {"related": ["n"]},
+        "n": None,
+    }
+    study = changed(built_study(built_model), "tasks.read.concepts", concepts)
+    study = changed(study, "probes.geometry.claims", "ownership")
+    found = by_concept(
+        run(tmp_path, changed(study, "thresholds.min_examples_per_value", 1)), "true"
+    )
+    assert found["u"]["shape"] is not None
+    assert found["u"]["ownership"] is None
+    assert "for a related concept each value has one" in found["u"]["reason"]
+    assert found["v"]["ownership"] is not None
+
+
 def test_each_position_and_variant_reads_the_single_prompts_activation(tmp_path, random_model):
     prompts = {"short": "{a}+{b}=\n", "long": "so {a} and {b}\n"}
     folder = run(
@@ -243,7 +268,7 @@ def test_grading_follows_greedy_decoding_and_masks_span_models(tmp_path):
     ]
     assert column(changed(study, "tasks.t.single_token", True), "kept") == [
         True,
-        True,
+        False,  # " yes" is one token, but the model wrote "y" and "es"
         False,
         False,
         False,
