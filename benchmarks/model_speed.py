@@ -114,10 +114,11 @@ def tune(peer, queries):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=10_000)
-    parser.add_argument("--unrelated", type=int, default=500)
-    parser.add_argument("--ablated", type=int, default=64)
+    parser = argparse.ArgumentParser(description=__doc__, epilog="A count of 0 skips its race.")
+    parser.add_argument("--operands", type=int, default=100, help="values of a, evenly spread")
+    parser.add_argument("--unrelated", type=int, default=500, help="prompts with nothing in common")
+    parser.add_argument("--ablated", type=int, default=64, help="examples in Stage 4")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     options = parser.parse_args()
 
     print_setup("transformers", "nnsight", "transformer-lens")
@@ -126,31 +127,34 @@ def main():
     model = LanguageModel.load(Weights(checkpoint, dtype), device)
     grid = addition(checkpoint)
     peers = {
-        name: tune(kind(SOURCE, getattr(torch, dtype), device), grid)
-        for name, kind in PEERS.items()
+        name: tune(PEERS[name](SOURCE, getattr(torch, dtype), device), grid)
+        for name in options.peers
     }
     print(f"{dtype} on {device}; tokens per batch:", {n: p.batch_tokens for n, p in peers.items()})
+    capture(model, grid[:16])  # warms up
 
-    chosen = [grid[index] for index in rng.permutation(len(grid))[: options.ablated]]
-    edits = ablations(capture(model, chosen)[0], len(chosen), rng)  # warms up too
-    race(
-        f"Stage 4: {len(edits)} ablations of {len(chosen)} examples, over layers {LAYERS}",
-        partial(intervene, model, chosen, edits),
-        peers,
-        lambda peer: peer_intervene(peer, chosen, edits),
-        compare_effects,
-    )
+    if chosen := [grid[index] for index in rng.permutation(len(grid))[: options.ablated]]:
+        edits = ablations(capture(model, chosen)[0], len(chosen), rng)
+        race(
+            f"Stage 4: {len(edits)} ablations of {len(chosen)} examples, over layers {LAYERS}",
+            partial(intervene, model, chosen, edits),
+            peers,
+            lambda peer: peer_intervene(peer, chosen, edits),
+            compare_effects,
+        )
+    operands = np.linspace(0, 99, options.operands).round().astype(int)
     for title, queries in (
         ("prompts with nothing in common", unrelated(options.unrelated, rng)),
-        ("addition problems", grid[: options.problems]),
+        ("addition problems", [grid[100 * a + b] for a in operands for b in range(100)]),
     ):
-        race(
-            f"Capture and grading of {len(queries):,} {title}",
-            partial(capture, model, queries),
-            peers,
-            partial(lambda queries, peer: peer.run(queries, LAYERS), queries),
-            compare_captures,
-        )
+        if queries:
+            race(
+                f"Capture and grading of {len(queries):,} {title}",
+                partial(capture, model, queries),
+                peers,
+                partial(lambda queries, peer: peer.run(queries, LAYERS), queries),
+                compare_captures,
+            )
 
 
 if __name__ == "__main__":

@@ -118,4 +118,4 @@ class TransformerLens(Peer):
         return found, self.model.run_with_hooks(ids, fwd_hooks=hooks, **options)[:, -n_logits:]
 
 
-PEERS = {"transformers hooks": Hooks, "nnsight": Nnsight, "TransformerLens": TransformerLens}
+PEERS = {"hooks": Hooks, "nnsight": Nnsight, "transformer-lens": TransformerLens}
