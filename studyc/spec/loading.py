@@ -131,8 +131,8 @@ def _report(error: ErrorDetails, findings: Findings, *, beside_typo: bool) -> No
     elif isinstance(cause := error.get("ctx", {}).get("error"), Invalid):
         findings.error(location, str(cause), cause.hint)
     elif location == ("studyc",):
-        hint = "this studyc reads `studyc: 1`; a later format needs a later studyc"
-        findings.error(location, f"unknown format version `{given}`", hint)
+        hint = "this studyc reads `studyc: 1`, unquoted; a later format needs a later studyc"
+        findings.error(location, f"unknown format version {given!r}", hint)
     elif kind == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         hint = suggest(str(given), choices, "choices")

@@ -51,6 +51,9 @@ def code(concept: Concept, column: Column, describe: Describe) -> Coding:
 
 
 def check_numbers(column: Column, describe: Describe) -> None:
+    for index, value in enumerate(map(plain, column)):
+        if isinstance(value, float) and math.isinf(value):
+            raise UserError(f"{describe(index)} is infinite", "leave it out with `where`")
     texts = [(i, x) for i, x in enumerate(map(plain, column)) if isinstance(x, str)]
     if texts:
         # One word makes a whole column text, so look for that word.

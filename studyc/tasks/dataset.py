@@ -69,6 +69,7 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                 # Tasks can include the same file, so its line alone does not say which is meant.
                 subject = f"`{key}` in `{name}`" if len(study.tasks) > 1 else f"`{key}`"
                 _warn_of_gaps(subject, codings[key], floor, here, findings)
+                _warn_of_lookalikes(subject, codings[key], here, findings)
     return Dataset(table, len(source.rows), prompts, answers, codings)
 
 
@@ -144,3 +145,13 @@ def _warn_of_gaps(
     elif rare:
         shown = listing(f"`{label}`" for label in rare)
         findings.warn(at, f"{subject} loses values that have under {floor} examples: {shown}")
+
+
+def _warn_of_lookalikes(subject: str, coding: Coding, at: KeyPath, findings: Findings) -> None:
+    """Labels stay as written, since a model tells them apart. But often it is a slip."""
+    spellings: dict[str, str] = {}
+    for label in coding.labels if coding.positions is None else ():
+        if (other := spellings.setdefault(names.folded(label).rstrip("."), label)) != label:
+            message = f"{subject} counts {other!a} and {label!a} as two values"
+            findings.warn(at, message, "if they are one, spell them alike")
+            return

@@ -64,7 +64,7 @@ def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
     """The study's name for each heading that differs from it only in case or spacing."""
     renamed: dict[str, str] = {}
     for name in sorted(wanted - set(headings)):
-        alike = [h for h in headings if h not in wanted and _folded(h) == _folded(name)]
+        alike = [h for h in headings if h not in wanted and folded(h) == folded(name)]
         if len(alike) > 1:
             hint = "spell it exactly as one of them"
             raise UserError(f"`{name}` could be the column `{alike[0]}` or `{alike[1]}`", hint)
@@ -72,7 +72,7 @@ def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
     return renamed
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 

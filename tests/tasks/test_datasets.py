@@ -161,3 +161,17 @@ def test_an_empty_input_gives_an_empty_value_unless_it_is_tested_for(tmp_path):
     rows = [{"a": 1, "b": "x"}, {"a": 2}]
     data = dataset(tmp_path, {"rows": rows}, concepts={"is_x": "b == 'x'", "has": "b is not None"})
     assert (values(data, "is_x"), values(data, "has")) == (["True", None], ["True", "False"])
+
+
+@pytest.mark.parametrize("slip", ["CAFÉ", "cafe\u0301", " café", "café."])
+def test_labels_that_look_alike_stay_apart_with_a_warning(tmp_path, slip):
+    data = dataset(tmp_path, {"rows": [{"a": "café"}, {"a": slip}, {"a": "tea"}]})
+    assert values(data, "a") == ["café", slip, "tea"]
+    warnings = studyc.check(tmp_path / "study.yaml")
+    assert sum("as two values" in warning.message for warning in warnings) == 1
+
+
+def test_an_infinite_value_has_no_bin(tmp_path):
+    (tmp_path / "rows.json").write_text('[{"a": 1}, {"a": 2}, {"a": Infinity}]')
+    with pytest.raises(studyc.StudyError, match=r"example 3 .* is infinite"):
+        dataset(tmp_path, {"file": "rows.json"}, concepts={"a": {"kind": "continuous", "bins": 2}})
