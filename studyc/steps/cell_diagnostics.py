@@ -63,7 +63,8 @@ class Discriminant(CellDiagnostic):
     ) -> Iterator[tuple[Step, Artifact]]:
         x = steps[0].data.view.matrix(context)
         for members, covariance in covariances(x, [cell.row_codes for cell in cells]):
-            factor = np.linalg.cholesky(with_oas(covariance, len(cells[members[0]].rows)))
+            shrunk = with_oas(covariance, len(cells[members[0]].rows))
+            factor = np.asarray(np.linalg.cholesky(shrunk), dtype=float)
             for index in members:
                 yield steps[index], steps[index]._compare(cells[index], x, factor, context)
 

@@ -39,7 +39,7 @@ def check_residual(
     operator: Any = LinearOperator(
         (width, width), lambda v: project(covariance @ project(v)), dtype=np.float64
     )
-    start = np.random.default_rng(0).normal(size=width)
+    start = np.random.default_rng(0).standard_normal((width,))
     [top], _ = eigsh(operator, k=1, which="LA", v0=start, tol=1e-8)
     gamma, variance = (width - rank) / n_rows, outside / (width - rank)
     edge = variance * (1 + np.sqrt(gamma)) ** 2
