@@ -29,6 +29,6 @@ probes:
     settings: [raw, answer, norm]
     intervene_on: [tag:core]
 
-thresholds:                             # the published 256 and 100 would take an hour on two cores
+thresholds:                             # fewer than the published 256 and 100, to save time
   ablation_examples: 64
   patching_pairs: 32
