@@ -96,7 +96,8 @@ ARCHITECTURES = {
 }
 
 
-def tiny_model(name, seed=0):
+def tiny_model(name, seed=0, scale=0.2):
+    """The default scale is large, so that every token and position matters."""
     kind, options = ARCHITECTURES[name]
     config = transformers.AutoConfig.for_model(
         kind,
@@ -104,7 +105,7 @@ def tiny_model(name, seed=0):
         hidden_size=32,
         num_hidden_layers=4,
         num_attention_heads=4,
-        initializer_range=0.2,  # large enough that every token and position matters
+        initializer_range=scale,
         bos_token_id=0,
         eos_token_id=0,
         pad_token_id=0,

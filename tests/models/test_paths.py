@@ -11,6 +11,7 @@ from studyc.models.queries import Edit, Query
 from tests.support import ARCHITECTURES, orthonormal, tiny_model
 
 PLAIN_ONLY = {"gemma3-window", "mistral-window", "bloom-alibi", "mamba"}
+MILD = 0.1  # larger random weights blow bfloat16's rounding up to the paths' limit on some CPUs
 
 
 def make_queries(count=40):
@@ -99,7 +100,7 @@ def test_interventions_equal_a_single_prompt(name, fast):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_window_that_is_not_declared_is_caught_when_prompts_outgrow_it(dtype):
-    model = LanguageModel(tiny_model("mistral-window").to(dtype))
+    model = LanguageModel(tiny_model("mistral-window", scale=MILD).to(dtype))
     model.network.reach = 512
     short = [Query((5, 6, 7, last), sites=(3,)) for last in range(1, 30)]
     assert {batch.path for batch in model.capture(short, [1], score=False)} == {"packed"}
@@ -107,7 +108,7 @@ def test_a_window_that_is_not_declared_is_caught_when_prompts_outgrow_it(dtype):
 
 
 def test_an_edit_that_changes_nothing_gives_exactly_the_baseline_in_half_precision():
-    model, queries = LanguageModel(tiny_model("llama").bfloat16()), make_queries()
+    model, queries = LanguageModel(tiny_model("llama", scale=MILD).bfloat16()), make_queries()
     nothing = Edit(1, np.zeros((32, 1), "f"), np.zeros((len(queries), 1), "f"))
     outcome = model.intervene(queries, [nothing])
     assert outcome.path == "resumed"
