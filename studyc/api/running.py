@@ -20,6 +20,7 @@ from studyc.results.database import Rows, record_run
 from studyc.spec.diagnostics import Diagnostic
 from studyc.steps.base import Row, describe
 from studyc.steps.selection import Keep
+from studyc.steps.trained.scoring import weights_file
 
 _LIBRARIES = ("studyc", "torch", "transformers", "numpy", "scipy", "scikit-learn", "duckdb")
 
@@ -52,6 +53,7 @@ def run(
         try:
             runner.run(ready.plan)
             _check_something_is_kept(ready)
+            _export_weights(ready)
         except BaseException as error:
             status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             row = _run_row(ready, runner.tally, started) | {"status": status, "error": str(error)}
@@ -83,9 +85,18 @@ def _alone_in(folder: Path) -> Iterator[None]:
 def _check_something_is_kept(ready: Prepared) -> None:
     """One model that answers nothing only declines its cells. If all do, there is no result."""
     keeps = [step for step in ready.plan.steps if isinstance(step, Keep)]
-    if keeps and all(ready.ledger.read(step).reason for step in keeps):
+    if keeps and not ready.checked.games and all(ready.ledger.read(step).reason for step in keeps):
         problem = ready.ledger.read(keeps[0]).row("warnings")
         raise UserError(f"{describe(keeps[0].about)}: {problem['message']}", problem["hint"])
+
+
+def _export_weights(ready: Prepared) -> None:
+    ledger = ready.ledger
+    for export in ready.plan.exports:
+        if ledger.read(export.step).reason is None:
+            path = ready.folder / weights_file(ledger.digests[export.step])
+            axes = {name: json.dumps(labels) for name, labels in export.axes.items()}
+            ledger.cache.export(ledger.keys[export.step], path, axes)
 
 
 def _tables(ready: Prepared, tally: Tally) -> Iterator[Rows]:

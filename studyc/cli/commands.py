@@ -11,6 +11,7 @@ import typer
 from studyc import StudyError, UserError, api
 from studyc.cli import output
 from studyc.cli.progress import ProgressBars
+from studyc.cli.summary import print_run
 
 app = typer.Typer(
     help="Compile a study of a language model into verdicts.",
@@ -65,7 +66,7 @@ def run(study: StudyPath, out: Out = None, device: Device = None) -> None:
     """Run what is not cached, and write the database and the report."""
     with ProgressBars() as progress:
         done = api.run(study, out=out, device=device, progress=progress, warn=output.tell)
-    output.print_run(done)
+    print_run(done)
 
 
 @app.command()
@@ -88,6 +89,34 @@ def sql(
 def schema() -> None:
     """Print the study file's JSON Schema, for editors."""
     print(json.dumps(api.schema(), indent=2))
+
+
+@app.command()
+def train_othello(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the model.")],
+    layers: int = 8,
+    width: int = 512,
+    heads: int = 8,
+    games: Annotated[int, typer.Option(help="Random games, each seen once.")] = 20_000_000,
+    batch: Annotated[int, typer.Option(help="Games in a step.")] = 512,
+    seed: int = 0,
+    device: Device = None,
+) -> None:
+    """Train a model of OthelloGPT's design, by default of its size."""
+    with ProgressBars() as progress:
+        done = api.train_othello(
+            folder,
+            layers=layers,
+            width=width,
+            heads=heads,
+            games=games,
+            batch=batch,
+            seed=seed,
+            device=device,
+            progress=progress,
+        )
+    output.tell(f"Its top prediction is legal in {done.legal_top_moves:.2%} of new positions.")
+    print(folder)
 
 
 def main(arguments: list[str] | None = None) -> None:

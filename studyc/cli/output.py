@@ -10,26 +10,9 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
-from studyc import UserError, api
+from studyc import UserError
 from studyc.api.planning import Preview
-from studyc.api.running import Run
 from studyc.results.database import Result
-
-_MOST_VERDICTS = 40
-_KEYS = ("model", "task", "prompt", "read_at", "probe", "setting")
-_VERDICTS = """
-SELECT {keys} concept, layer, decodable, probe_rank AS rank,
-    shape, concat_ws(', ', printf('%.3g', period), printf('%.3g', second_period)) AS period,
-    tier, ownership, round(causal_excess, 2) AS excess, causally_active AS active,
-    passes_all_four AS "all four"
-FROM verdicts {where}
-ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell
-LIMIT {limit}"""
-_FUNNEL = """
-SELECT model, task, probe, n_cells AS cells, n_decodable AS decodable, n_shaped AS shape,
-    n_tier_a AS "tier A", n_owned || ' of ' || n_ownership AS owned,
-    n_active || ' of ' || n_intervened AS active, n_all_four AS "all four"
-FROM funnel"""
 
 
 class Format(StrEnum):
@@ -75,7 +58,7 @@ def print_plan(preview: Preview) -> None:
             )
             print(f"  {sample['task']}, {sample['prompt']} prompt: {prompt} → {answer}")
             for warning in sample["warnings"]:
-                _warn(f"{model['model']} · {sample['task']}", **warning)
+                warn(f"{model['model']} · {sample['task']}", **warning)
     groups = Counter(
         (
             status.step.kind,
@@ -91,34 +74,7 @@ def print_plan(preview: Preview) -> None:
     _print_table(["step", "of", "device", "count", "size of each", "state"], rows)
 
 
-def print_run(run: Run) -> None:
-    def query(sql: str) -> Result:
-        return api.sql(run.folder, sql)
-
-    for subject, message, hint in query(
-        "SELECT model || ' · ' || task, message, hint FROM warnings"
-    ).rows:
-        _warn(subject, message, hint)
-    [(cells, *counts)] = query(
-        f"SELECT count(*), {', '.join(f'count(DISTINCT {key})' for key in _KEYS)} FROM cells"
-    ).rows
-    keys = "".join(f"{key}, " for key, count in zip(_KEYS, counts, strict=True) if count > 1)
-    where = "" if cells <= _MOST_VERDICTS else "WHERE passes_all_four"
-    verdicts = query(_VERDICTS.format(keys=keys, where=where, limit=_MOST_VERDICTS))
-    if verdicts.rows:
-        if where:
-            print(f"Cells that pass all four claims (at most {_MOST_VERDICTS} are shown):")
-        print_result(verdicts, Format.table)
-        print()
-    print_result(query(_FUNNEL), Format.table)
-    tell(
-        f"\nSteps computed: {run.steps_computed:,}. Cached: {run.steps_cached:,}. "
-        f"Models loaded: {run.models_loaded}."
-    )
-    print(f"Report: {run.report}")
-
-
-def _warn(subject: str, message: str, hint: str | None) -> None:
+def warn(subject: str, message: str, hint: str | None) -> None:
     tell(f"warning: {UserError(f'{subject}: {message}', hint)}")
 
 

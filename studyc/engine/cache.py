@@ -46,6 +46,11 @@ class Cache:
             save_file(arrays, draft, metadata={"digest": digest})
         return digest
 
+    def export(self, key: str, path: Path, metadata: dict[str, str]) -> None:
+        """Writes an artifact's arrays as a file for other programs."""
+        with self._replacing(path) as draft:
+            save_file(dict(_Arrays(self._path(key))), draft, metadata)
+
     def read_recipes(self) -> dict[str, Recipe]:
         """What each step read when it last ran, by name. It only explains reruns."""
         with suppress(OSError, EOFError, ValueError):

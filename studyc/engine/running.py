@@ -13,7 +13,7 @@ from studyc.engine.ledger import Ledger
 from studyc.errors import UserError
 from studyc.models.checkpoints import Weights
 from studyc.planning.plan import Plan
-from studyc.steps.base import Artifact, Batch, ModelStep, Row, Step, describe
+from studyc.steps.base import Artifact, Batch, Row, Step, describe
 
 if TYPE_CHECKING:
     from studyc.models.language_model import LanguageModel
@@ -110,8 +110,7 @@ class Runner:
         )
 
         def priority(batch: Batch) -> tuple[bool, int]:
-            first = batches[batch][0]
-            return isinstance(first, ModelStep) and first.weights not in self._models, place[batch]
+            return batches[batch][0].model not in (None, *self._models), place[batch]
 
         sorter.prepare()
         ready: list[Batch] = []

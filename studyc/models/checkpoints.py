@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from studyc.errors import UserError, first_line
 
 _HASHED_IN_FULL = 1 << 30  # larger files are known by size and time, or `plan` would take minutes
+_OTHELLO_GPT = "NeelNanda/Othello-GPT-Transformer-Lens"
+_PUBLISHED = {_OTHELLO_GPT: f"{_OTHELLO_GPT}/synthetic_model.pth"}
 
 
 @dataclass(frozen=True)
@@ -17,13 +19,16 @@ class Checkpoint:
     """One exact set of files. The revision identifies it, wherever it is kept."""
 
     revision: str
-    """The commit on the hub, or a digest of a folder's files."""
+    """The commit on the hub, or a digest of a folder's files or of a checkpoint file."""
     source: str = field(compare=False)
     is_folder: bool = field(compare=False)
     n_layers: int = field(compare=False)
     width: int = field(compare=False)
     context: int | None = field(compare=False)
     saved_dtype: str = field(compare=False)
+    vocabulary: int = field(compare=False, default=0)
+    file: Path | None = field(compare=False, default=None)
+    """A state dict of OthelloGPT, in place of a model in the format of transformers."""
 
     @property
     def load_options(self) -> dict[str, Any]:
@@ -41,32 +46,49 @@ class Unreachable(UserError):
 
 
 def locate(source: str | Path, revision: str | None = None) -> Checkpoint:
-    """The facts of a folder (a `Path`) or of a model on the hub (a name)."""
+    """The facts of a folder or file (a `Path`), or of a model or file on the hub (a name)."""
+    if (file := _checkpoint_file(source, revision)) is not None:
+        from studyc.models.othello_gpt import load_file
+
+        found = _described(load_file(file).config, source, _digest([file], named=False))
+        return replace(found, file=file)
     if isinstance(source, Path):
-        folder, resolved = source, _digest_folder(source)
+        folder, resolved = source, _digest(sorted(source.iterdir()))
         if not (folder / "config.json").is_file():
             hint = "name the folder that `save_pretrained` wrote"
             raise UserError(f"the folder {folder} has no config.json", hint)
     else:
-        folder = _fetch_config(source, revision).parent
+        folder = _fetch(source, "config.json", revision).parent
         resolved = folder.name  # the hub's cache names each snapshot by its commit
 
     from transformers import AutoConfig
 
     with reading(str(source), "configuration"):
         whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    return _described(whole, source, resolved)
+
+
+def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
+    if isinstance(source, Path):
+        return source if source.is_file() else None
+    *repository, file = _PUBLISHED.get(source, source).split("/", 2)
+    return _fetch("/".join(repository), file, revision) if len(repository) == 2 else None
+
+
+def _described(whole: Any, source: str | Path, revision: str) -> Checkpoint:
     config = whole.get_text_config()
     if not hasattr(config, "num_hidden_layers") or whole.is_encoder_decoder:
         raise UserError(f"`{source}` is a {whole.model_type}, which is no causal language model")
     context = getattr(config, "max_position_embeddings", None)
     return Checkpoint(
-        revision=resolved,
+        revision=revision,
         source=str(source),
         is_folder=isinstance(source, Path),
         n_layers=config.num_hidden_layers,
         width=config.hidden_size,
         context=context if context and context > 0 else None,
         saved_dtype=str(whole.dtype or "float32").removeprefix("torch."),
+        vocabulary=getattr(config, "vocab_size", 0),
     )
 
 
@@ -96,11 +118,11 @@ def reading(source: str, part: str) -> Iterator[None]:
         logging.set_tqdm_hook(hook)
 
 
-def _fetch_config(name: str, revision: str | None) -> Path:
+def _fetch(name: str, file: str, revision: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision))
+        return Path(hf_hub_download(name, file, revision=revision))
     except errors.GatedRepoError:
         hint = f"ask for access at https://huggingface.co/{name}, then run `hf auth login`"
         raise Unreachable(f"`{name}` is gated, and you have no access to it", hint) from None
@@ -111,8 +133,8 @@ def _fetch_config(name: str, revision: str | None) -> Path:
         hint = "check its spelling; if it is private, run `hf auth login`"
         raise Unreachable(f"`{name}` is neither a folder nor a model on the hub", hint) from None
     except errors.RemoteEntryNotFoundError:
-        hint = "name a model in the format of transformers"
-        raise UserError(f"`{name}` has no config.json", hint) from None
+        hint = "name a model in the format of transformers, or OthelloGPT as OWNER/NAME/FILE"
+        raise UserError(f"`{name}` has no {file}", hint) from None
     except OSError as error:
         raise Unreachable(
             f"`{name}` cannot be fetched from the hub: {first_line(error.__cause__ or error)}",
@@ -120,13 +142,13 @@ def _fetch_config(name: str, revision: str | None) -> Path:
         ) from None
 
 
-def _digest_folder(folder: Path) -> str:
+def _digest(paths: list[Path], *, named: bool = True) -> str:
     digest = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if not path.is_file() or path.name.startswith(".") or path.suffix == ".md":
+    for path in paths:
+        if named and (not path.is_file() or path.name.startswith(".") or path.suffix == ".md"):
             continue
         status = path.stat()
-        digest.update(f"{path.name}:{status.st_size}:".encode())
+        digest.update(f"{path.name if named else ''}:{status.st_size}:".encode())
         if status.st_size > _HASHED_IN_FULL:
             digest.update(str(status.st_mtime_ns).encode())
         else:

@@ -1,12 +1,13 @@
 """A loaded model that captures activations and runs interventions, by the fastest sound path."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from studyc.errors import UserError, listing
@@ -15,12 +16,16 @@ from studyc.models.checkpoints import Weights, reading
 from studyc.models.devices import is_out_of_memory
 from studyc.models.layouts import Batch, Layout, Path, Plain, Tree
 from studyc.models.network import Network
+from studyc.models.othello_gpt import load_file
 from studyc.models.passes import Pass
-from studyc.models.queries import Edit, Query, Score
+from studyc.models.queries import Edit, Query, Score, Shifts
 
 T = TypeVar("T")
+Reading = Callable[[Tensor], Tensor]
+"""Reduces logits (positions, vocabulary) while they are still on the device."""
 
 _BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16_384}
+_COPIES = 64  # of a query, to run as many trials in one pass beside one copy of its prefix
 _WORTH_PACKING = 0.85  # a tree's wider attention eats a smaller saving than this
 
 
@@ -54,6 +59,9 @@ class LanguageModel:
     @classmethod
     def load(cls, weights: Weights, device: str) -> "LanguageModel":
         checkpoint = weights.checkpoint
+        if checkpoint.file is not None:
+            converted: Any = load_file(checkpoint.file)
+            return cls(converted.to(device, getattr(torch, weights.dtype)))
         with reading(checkpoint.source, "weights"):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 checkpoint.source,
@@ -88,7 +96,9 @@ class LanguageModel:
                 if not score:
                     forward.run_to(max(layers))
             shape = (len(batch.members), len(queries[0].sites), -1)
-            activations = {layer: hidden.numpy().reshape(shape) for layer, hidden in found.items()}
+            activations = {
+                layer: part.cpu().numpy().reshape(shape) for layer, part in found.items()
+            }
             return Captured(batch.members, activations, scores, layout.path)
 
         return self._in_batches(layout, run)
@@ -118,6 +128,68 @@ class LanguageModel:
         by_query = {k: v for part in self._in_batches(layout, run) for k, v in part.items()}
         baseline, *edited = map(list, zip(*(by_query[i] for i in range(len(queries))), strict=True))
         return Intervened(baseline, edited, layout.path)
+
+    def read_everywhere(
+        self, tokens: NDArray[np.int64], layers: Collection[int]
+    ) -> dict[int, Tensor]:
+        """The layers at every position of equally long sequences, left on the device.
+
+        Each is (sequences × positions, width).
+        """
+        queries = [Query(tuple(row)) for row in tokens.tolist()]
+
+        def run(batch: Batch) -> dict[int, Tensor]:
+            forward = Pass(self.network, batch, queries)
+            slots = torch.arange(batch.inputs["input_ids"].numel(), device=self.network.device)
+            with forward.reading(layers, slots) as found:
+                forward.run_to(max(layers))
+            return found
+
+        parts = list(self._in_batches(Plain(queries), run))
+        return {layer: torch.cat([part.pop(layer) for part in parts]) for layer in layers}
+
+    def predict_everywhere(self, tokens: NDArray[np.int64], read: Reading) -> NDArray[Any]:
+        """What `read` makes of the logits, (sequences, positions, ...)."""
+        queries = [Query((first,), tuple(rest), look_past=True) for first, *rest in tokens.tolist()]
+
+        def run(batch: Batch) -> NDArray[Any]:
+            return read(Pass(self.network, batch, queries).logits()).cpu().numpy()
+
+        found = np.concatenate(list(self._in_batches(Plain(queries), run)))
+        return found.reshape(*tokens.shape, *found.shape[1:])
+
+    def steer(
+        self, queries: Sequence[Query], shifts: Shifts, read: Reading
+    ) -> tuple[list[NDArray[Any]], Path]:
+        """For each query, what `read` makes of its logits: (trials, scored positions, ...)."""
+        trials = shifts.amounts.shape[2]
+        passes = -(-trials // _COPIES)
+        copies = -(-trials // passes)
+        copied = [query for query in queries for _ in range(copies)]
+        layout = self._layout(copied, [min(q.sites[0], q.scored.start) for q in copied])
+        arrays = shifts.directions, shifts.amounts
+        directions, amounts = (torch.tensor(each, device=self.network.device) for each in arrays)
+
+        def run(batch: Batch) -> dict[int, NDArray[Any]]:
+            forward, first = Pass(self.network, batch, copied), min(shifts.layers)
+            with forward.remembering([first]):
+                forward.run_to(first)
+            members = torch.tensor(batch.members, device=self.network.device)
+            own, outputs = directions[:, members // copies], []
+            for index in range(passes):
+                trial = (members % copies * passes + index).clamp(max=trials - 1)
+                vectors = (amounts[:, members // copies, trial, :, None] * own).sum(dim=2)
+                with forward.shifting(dict(zip(shifts.layers, vectors, strict=True))):
+                    outputs.append(read(forward.logits()))
+            ends = np.cumsum([len(copied[member].scored) for member in batch.members])
+            parts = np.split(torch.stack(outputs).cpu().numpy(), ends[:-1], axis=1)
+            return dict(zip(batch.members, parts, strict=True))
+
+        found = {k: v for part in self._in_batches(layout, run) for k, v in part.items()}
+        return [
+            np.concatenate([found[start + copy] for copy in range(copies)])[:trials]
+            for start in range(0, len(copied), copies)
+        ], layout.path
 
     def _layout(self, queries: Sequence[Query], cuts: Sequence[int] | None) -> Layout:
         plain = Plain(queries)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from studyc.errors import UserError
 
 _SHORT_ROW = 256
-_REACH_LIMITS = ("sliding_window", "window_size", "attention_chunk_size", "max_position_embeddings")
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 
 
 class _Stop(Exception):
@@ -49,7 +49,9 @@ class Network:
         self.blocks = list(max(stacks, key=lambda s: sum(p.numel() for p in s.parameters())))
         renamed = "cache" in inspect.signature(module.forward).parameters
         self.cache_argument = "cache" if renamed else "past_key_values"
-        limits = [getattr(config, name, None) for name in _REACH_LIMITS]
+        limits = [getattr(config, name, None) for name in _WINDOWS]
+        if config.model_type != "gpt2":  # others may hold a causal mask of that size
+            limits.append(getattr(config, "max_position_embeddings", None))
         self.reach = min((n for n in limits if isinstance(n, int) and n > 0), default=1 << 30)
         """The longest row in which attention is plainly causal."""
 

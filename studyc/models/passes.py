@@ -1,8 +1,8 @@
 """Runs one batch through a network: once to read it, or many times with edits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -59,8 +59,8 @@ class Pass:
 
         def keep(layer: int, output: Any) -> None:
             hidden = hidden_of(output).flatten(0, 1)
-            found[layer] = hidden[slots.to(hidden.device)].float().cpu()
-            if not found[layer].isfinite().all():
+            found[layer] = hidden[slots.to(hidden.device)].float().to(self._network.device)
+            if not found[layer].sum().isfinite():
                 raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
 
         with ExitStack() as stack:
@@ -80,24 +80,51 @@ class Pass:
                 stack.enter_context(self._network.watching(layer, partial(keep, layer)))
             yield
 
-    @contextmanager
-    def editing(self, edit: Edit) -> Iterator[None]:
-        sites = self.slots(query.sites for query in self._queries)
+    def editing(self, edit: Edit) -> AbstractContextManager[None]:
+        def change(before: Tensor) -> Tensor:
+            basis = torch.tensor(edit.basis, device=before.device)
+            wanted = torch.tensor(edit.coordinates[self._batch.members], device=before.device)
+            return before + (wanted - before @ basis) @ basis.T
 
-        def apply(output: Any) -> Any:
+        return self._changing({edit.layer: change})
+
+    def shifting(self, shifts: Mapping[int, Tensor]) -> AbstractContextManager[None]:
+        """Adds a vector (members, width) at each member's site, in each of some layers."""
+
+        def shift(layer: int, before: Tensor) -> Tensor:
+            return before + shifts[layer].to(before.device)
+
+        return self._changing({layer: partial(shift, layer) for layer in shifts})
+
+    @contextmanager
+    def _changing(self, changes: Mapping[int, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+        def apply(layer: int, output: Any) -> Any:
             hidden = hidden_of(output)
-            flat, at = hidden.flatten(0, 1).clone(), sites.to(hidden.device)
-            basis = torch.tensor(edit.basis, device=hidden.device)
-            wanted = torch.tensor(edit.coordinates[self._batch.members], device=hidden.device)
-            before = flat[at].float()
-            flat[at] = (before + (wanted - before @ basis) @ basis.T).to(flat.dtype)
+            flat, at = hidden.flatten(0, 1).clone(), self._sites.to(hidden.device)
+            flat[at] = changes[layer](flat[at].float()).to(flat.dtype)
             return with_hidden(output, flat.view_as(hidden))
 
         with ExitStack() as stack:
-            if edit.layer in self._outputs:
-                stack.enter_context(self._network.resuming(edit.layer, self._outputs[edit.layer]))
-            stack.enter_context(self._network.watching(edit.layer, apply))
+            if (first := min(changes)) in self._outputs:
+                stack.enter_context(self._network.resuming(first, self._outputs[first]))
+            for layer in changes:
+                stack.enter_context(self._network.watching(layer, partial(apply, layer)))
             yield
+
+    @cached_property
+    def _sites(self) -> Tensor:
+        return self.slots(query.sites for query in self._queries)
+
+    @cached_property
+    def _scored(self) -> Tensor:
+        return self.slots(query.scored for query in self._queries)
+
+    def logits(self) -> Tensor:
+        """At every scored position of every member, in order."""
+        logits = self._network.logits(self._inputs, self._scored)
+        if not logits.amax().isfinite():
+            raise UserError("the model's logits overflow", _PRECISION_HINT)
+        return logits
 
     def run_to(self, layer: int) -> None:
         self._network.run_to(layer, self._inputs)
@@ -107,7 +134,7 @@ class Pass:
         targets = torch.tensor([t for query in queries for t in query.targets], device=device)
         forced = self.slots(query.scored[: len(query.targets)] for query in queries)
         if predict:
-            slots, scored = self.slots(q.scored for q in queries).unique(return_inverse=True)
+            slots, scored = self._scored.unique(return_inverse=True)
             logits = self._network.logits(self._inputs, slots)
             top = iter(logits.max(-1).indices.cpu()[scored.cpu()].tolist())  # argmax is slower
             picked = logits[torch.searchsorted(slots, forced).to(logits.device), targets]

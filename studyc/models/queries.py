@@ -50,3 +50,14 @@ class Edit:
     """What each query's coordinates become, (queries, rank)."""
     predicts: bool = True
     """Without it only the targets' logits are computed, and `Score.predicted` is empty."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shifts:
+    """Trials that each add a weighted sum of directions at one site, after several blocks."""
+
+    layers: tuple[int, ...]
+    directions: NDArray[np.float32]
+    """(layers, queries, directions, width)."""
+    amounts: NDArray[np.float32]
+    """(layers, queries, trials, directions)."""

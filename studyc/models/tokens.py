@@ -36,6 +36,9 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         self._source = checkpoint.source
+        if checkpoint.file is not None:
+            hint = "keep tasks with a prompt from it with `tasks`"
+            raise UserError(f"`{self._source}` reads moves of Othello, and no text", hint)
         with reading(checkpoint.source, "tokenizer"):
             self._inner: Any = AutoTokenizer.from_pretrained(
                 checkpoint.source, **checkpoint.load_options

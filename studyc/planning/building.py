@@ -1,31 +1,43 @@
 """Builds the plan of a whole study."""
 
 import json
+from collections.abc import Iterator
 
 import numpy as np
 
 from studyc.models.checkpoints import Weights
 from studyc.planning.centroid import plan_centroid_probe
 from studyc.planning.checking import CheckedStudy
+from studyc.planning.feeds import Feeds
+from studyc.planning.interventions import plan_intervention
 from studyc.planning.plan import Draft, Plan
 from studyc.planning.sources import Sources
 from studyc.planning.subjects import Subject
+from studyc.planning.trained import plan_trained_probe
+from studyc.spec.probes import CentroidProbe
 from studyc.steps.base import Row
-from studyc.tasks.concepts import EMPTY
+from studyc.steps.synthetic import RandomCode
+from studyc.tasks.targets import BOARD_STRUCTURE
 
 
 def build_plan(checked: CheckedStudy, subjects: list[Subject]) -> Plan:
     draft = Draft()
     sources = Sources(checked, subjects, draft)
+    feeds = Feeds(sources)
     for name, probe in checked.study.probes.items():
-        plan_centroid_probe(name, probe, sources)
+        if isinstance(probe, CentroidProbe):
+            plan_centroid_probe(name, probe, sources)
+        else:
+            plan_trained_probe(name, probe, feeds)
+    for name, intervention in checked.study.interventions.items():
+        plan_intervention(name, intervention, feeds)
     draft.tables["models"] = [_model_row(subject) for subject in subjects]
     draft.tables["concepts"] = [
-        row for task in checked.datasets for row in _concept_rows(checked, task)
+        row for task in checked.study.tasks for row in _concept_rows(checked, task)
     ]
     draft.tables["thresholds"] = [
         {"task": task, "threshold": name, "value": json.dumps(value)}
-        for task in checked.datasets
+        for task in checked.study.tasks
         for name, value in checked.study.thresholds_of(task)
     ]
     return draft.freeze()
@@ -33,6 +45,12 @@ def build_plan(checked: CheckedStudy, subjects: list[Subject]) -> Plan:
 
 def _model_row(subject: Subject) -> Row:
     origin, row = subject.origin, {"model": subject.label, "layers": list(subject.layers)}
+    if isinstance(origin, RandomCode):
+        return row | {
+            "source": "random coding",
+            "revision": f"seed {origin.seed}",
+            "width": origin.width,
+        }
     if not isinstance(origin, Weights):
         return row | {
             "source": origin.path.name,
@@ -49,19 +67,24 @@ def _model_row(subject: Subject) -> Row:
     }
 
 
-def _concept_rows(checked: CheckedStudy, task: str) -> list[Row]:
-    concepts = checked.study.tasks[task].concepts
-    return [
-        {
+def _concept_rows(checked: CheckedStudy, task: str) -> Iterator[Row]:
+    dataset = checked.datasets.get(task)
+    for name, concept in checked.study.tasks[task].concepts.items():
+        parts = concept.role_names or concept.joint or [concept.value or name]
+        row: Row = {
             "task": task,
             "concept": name,
-            "definition": ", ".join(concepts[name].joint or [concepts[name].value or name]),
-            "kind": "joint" if concepts[name].joint else concepts[name].kind,
-            "related": list(concepts[name].related),
-            "tags": list(concepts[name].tags),
-            "ordered": coding.positions is not None,
-            "n_values": len(np.setdiff1d(coding.codes, [EMPTY])),
-            "n_empty": int(np.count_nonzero(coding.codes == EMPTY)),
+            "definition": ", ".join(parts),
+            "kind": "structured" if concept.roles else "joint" if concept.joint else concept.kind,
+            "related": list(concept.related),
+            "tags": list(concept.tags),
         }
-        for name, coding in checked.datasets[task].concepts.items()
-    ]
+        if dataset is None:
+            yield row | {"n_values": len(BOARD_STRUCTURE.fillers), "n_empty": 0}
+            continue
+        target, coding = dataset.target(name, binned=True), dataset.concepts.get(name)
+        yield row | {
+            "ordered": None if coding is None else coding.positions is not None,
+            "n_values": len(np.unique(target.values[target.present])),
+            "n_empty": int(np.count_nonzero(~target.present)),
+        }

@@ -14,7 +14,7 @@ from studyc.models.checkpoints import Weights
 from studyc.planning.diagnostics import Diagnostics
 from studyc.planning.plan import S
 from studyc.planning.sources import Place, Sources
-from studyc.spec.study import CentroidProbe, Claim, Setting
+from studyc.spec.probes import CentroidProbe, Claim, Setting
 from studyc.steps.causal_use import CausalUse
 from studyc.steps.decodability import Decodability
 from studyc.steps.ownership import Ownership
@@ -29,8 +29,7 @@ def plan_centroid_probe(name: str, probe: CentroidProbe, sources: Sources) -> No
     diagnostics = Diagnostics(name, probe, sources)
     for model, task in sources.study.pairs_of(probe):
         for place in sources.places(model, task):
-            layers = [n for n in place.subject.layers if probe.layers is None or n in probe.layers]
-            for layer, setting in product(layers, probe.settings):
+            for layer, setting in product(probe.among(place.subject.layers), probe.settings):
                 planned = list(_Layer(sources, name, probe, place, layer, setting).plan())
                 diagnostics.add_layer(place, layer, planned)
                 cells += planned
@@ -65,8 +64,7 @@ class _Layer:
         for concept in self.sources.study.concepts_of(self.probe, self.place.task):
             labels = {**self.labels, "probe": self.name, "concept": concept}
             draft = self.sources.draft
-            cell = len(draft.tables["cells"]) + 1
-            draft.tables["cells"].append({"cell": cell, **labels})
+            cell = draft.number("cells", "cell", labels)
             claims = self._claims(cell, concept)
             for step in (
                 claims.probe,
@@ -154,7 +152,8 @@ class _Layer:
         if "causal_use" not in self.claims or concept not in self.intervened:
             return "causal use is not claimed"
         if not isinstance(self.place.subject.origin, Weights):
-            return "causal use needs the model, not stored activations"
+            stand_in = self.sources.study.models[self.place.subject.model].noun
+            return f"causal use needs the model, not {stand_in}"
         return "causal use needs an `answer`" if self.task.answer is None else None
 
     def _add(self, kind: type[S], concept: str, **options: Any) -> S:

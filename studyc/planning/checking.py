@@ -5,16 +5,20 @@ from pathlib import Path
 
 from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
+from studyc.planning.checking_trained import check_trained_probes
 from studyc.spec.diagnostics import Findings
 from studyc.spec.loading import StudyFile, load_study
 from studyc.spec.study import Study
 from studyc.tasks.dataset import Dataset, build_dataset
+from studyc.tasks.othello.collection import Collection, collect_games
 
 
 @dataclass(frozen=True)
 class CheckedStudy:
     file: StudyFile
     datasets: dict[str, Dataset]
+    games: dict[str, Collection]
+    """The tasks of Othello, which have no dataset."""
 
     @property
     def study(self) -> Study:
@@ -25,11 +29,18 @@ def check_study(path: Path) -> CheckedStudy:
     """Raises a `StudyError` that holds every error found."""
     file = load_study(path)
     study, findings = file.study, file.findings
-    built = {name: build_dataset(study, name, findings) for name in study.tasks}
-    datasets = {name: dataset for name, dataset in built.items() if dataset is not None}
+    datasets, games = {}, {}
+    for name, task in study.tasks.items():
+        if task.examples.othello is None:
+            if dataset := build_dataset(study, name, findings):
+                datasets[name] = dataset
+        elif collection := collect_games(study, name, findings):
+            games[name] = collection
 
     for name, model in study.models.items():
         tasks = study.tasks_of(name)
+        if model.synthetic is not None:
+            check_layers(study, name, [0], findings)
         stored = model.activations is not None and Path(model.activations).is_file()
         if stored and len(tasks) == 1 and tasks[0] in datasets:
             try:
@@ -45,16 +56,30 @@ def check_study(path: Path) -> CheckedStudy:
         if not any(study.concepts_of(probe, task) for _, task in study.pairs_of(probe)):
             hint = "its `models`, `tasks` and `concepts` must have something in common"
             findings.error(("probes", name), "this probe has no cells", hint, at_key=True)
+    check_trained_probes(study, datasets, findings)
     findings.raise_errors()
-    return CheckedStudy(file, datasets)
+    return CheckedStudy(file, datasets, games)
 
 
 def check_layers(study: Study, model: str, available: list[int], findings: Findings) -> None:
     for index, layer in enumerate(study.models[model].layers or ()):
         if layer not in available:
             contiguous = available == list(range(len(available)))
-            choices = f"0 to {available[-1]}" if contiguous else listing(available, limit=12)
+            choices = (
+                f"0 to {available[-1]}"
+                if contiguous and available[1:]
+                else listing(available, limit=12)
+            )
             hint = f"its layers are {choices}; layer L is the output of block L, from 0"
             findings.error(
                 ("models", model, "layers", index), f"`{model}` has no layer {layer}", hint
+            )
+    read = set(study.models[model].layers or available)
+    for name, intervention in study.interventions.items():
+        probes = [study.probes[key] for key in intervention.probes if key in study.probes]
+        edited = {edit[0] for probe in probes for edit in study.edited_by(probe)}
+        for layer in set(intervention.layers or ()) - read if model in edited else ():
+            hint = "an intervention edits only layers that its models read"
+            findings.error(
+                ("interventions", name, "layers"), f"`{model}` reads no layer {layer}", hint
             )

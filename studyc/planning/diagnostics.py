@@ -11,7 +11,7 @@ from studyc.methods.diagnostics.residual import ResidualRule
 from studyc.methods.diagnostics.superposition import SuperpositionRule
 from studyc.planning.plan import S
 from studyc.planning.sources import Place, Sources
-from studyc.spec.study import CentroidProbe
+from studyc.spec.probes import CentroidProbe
 from studyc.steps import cell_diagnostics as of_cell
 from studyc.steps.decodability import Decodability
 from studyc.steps.discoveries import Discoveries, Test

@@ -12,6 +12,14 @@ Labels = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
+class Export:
+    """A step whose arrays users may load, and the names along their axes."""
+
+    step: Step
+    axes: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
 class Plan:
     steps: tuple[Step, ...]
     """Each after its inputs."""
@@ -19,6 +27,7 @@ class Plan:
     """The steps whose rows go to the database, and the columns to add to those rows."""
     tables: Mapping[str, list[Row]]
     """Rows that need no step: the models, concepts, thresholds and cells."""
+    exports: tuple[Export, ...]
 
 
 @dataclass
@@ -28,14 +37,21 @@ class Draft:
     steps: dict[Hashable, Step] = field(default_factory=dict)
     outputs: list[tuple[Labels, Step]] = field(default_factory=list)
     tables: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    exports: list[Export] = field(default_factory=list)
 
-    def add(self, kind: type[S], about: Labels, options: Callable[[], dict[str, Any]]) -> S:
-        """A step that belongs to no one cell publishes its rows under its own labels."""
+    def add(
+        self,
+        kind: type[S],
+        about: Labels,
+        options: Callable[[], dict[str, Any]],
+        labels: Labels | None = None,
+    ) -> S:
+        """A step that belongs to no one cell publishes its rows under `labels`, or else `about`."""
         identity = (kind, *about.items())
         if identity not in self.steps:
             step = self.steps[identity] = kind(about=about, **options())
             if "setting" not in about:
-                self.publish(step, {**about, "step": step.kind})
+                self.publish(step, {**(labels or about), "step": step.kind})
         found = self.steps[identity]
         assert isinstance(found, kind)
         return found
@@ -43,5 +59,12 @@ class Draft:
     def publish(self, step: Step, labels: Labels) -> None:
         self.outputs.append((labels, step))
 
+    def number(self, table: str, column: str, row: Labels) -> int:
+        """Adds a row that other tables refer to, and gives its number."""
+        self.tables[table].append({column: len(self.tables[table]) + 1, **row})
+        return len(self.tables[table])
+
     def freeze(self) -> Plan:
-        return Plan(tuple(self.steps.values()), tuple(self.outputs), self.tables)
+        return Plan(
+            tuple(self.steps.values()), tuple(self.outputs), self.tables, tuple(self.exports)
+        )

@@ -1,20 +1,22 @@
 """The steps that lead up to a layer's activations, which every type of probe starts from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from studyc.models.checkpoints import Weights
-from studyc.models.stored import StoredActivations
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.plan import Draft, Labels
 from studyc.planning.subjects import Subject
-from studyc.spec.study import Setting
+from studyc.spec.probes import CentroidProbe, Setting
+from studyc.steps.base import Step
 from studyc.steps.capture import Capture, Grade
 from studyc.steps.concept import Concept
 from studyc.steps.selection import Keep, Select
+from studyc.steps.splits import Prefixes, Split
 from studyc.steps.stored import Import
+from studyc.steps.synthetic import Synthesize
 from studyc.steps.tokenize import Site, Tokenize
 from studyc.steps.unembedding import Unembedding
 from studyc.steps.views import View
@@ -42,6 +44,7 @@ class Sources:
     def __init__(self, checked: CheckedStudy, subjects: list[Subject], draft: Draft) -> None:
         self.study = checked.study
         self.datasets = checked.datasets
+        self.games = checked.games
         self.subjects = subjects
         self.draft = draft
         self.view = cache(self._view)  # cells share a view by identity
@@ -49,7 +52,9 @@ class Sources:
     def places(self, model: str, task: str) -> Iterator[Place]:
         spec = self.study.tasks[task]
         for subject in (subject for subject in self.subjects if subject.model == model):
-            if isinstance(subject.origin, StoredActivations):
+            if task in self.games:
+                yield Place(subject, task, "default", "all")
+            elif not isinstance(subject.origin, Weights):
                 yield Place(subject, task, "default", "stored")
             else:
                 yield from (Place(subject, task, p, at) for p in spec.prompt for at in spec.read_at)
@@ -62,6 +67,8 @@ class Sources:
     def size(self, place: Place) -> str:
         origin = place.subject.origin
         width = origin.checkpoint.width if isinstance(origin, Weights) else origin.width
+        if place.task in self.games:
+            return f"{sum(self.games[place.task].sizes.values()):,} games"
         return f"{len(self.datasets[place.task].table.rows):,} × {f'{width:,}' if width else '?'}"
 
     def model_inputs(self, place: Place) -> dict[str, Any]:
@@ -72,24 +79,59 @@ class Sources:
         task = self.study.tasks[place.task]
         return task.answer is not None and task.match == "whole"
 
+    def prefixes(self, place: Place) -> Prefixes:
+        return Prefixes(**self._site_inputs(place))
+
+    def split(self, place: Place, layer: int) -> Split:
+        dataset, spec = self.datasets[place.task], self.study.tasks[place.task].split
+        has_tokens = isinstance(place.subject.origin, Weights)
+        return self.draft.add(
+            Split,
+            place.labels if has_tokens else {**place.labels, "layer": layer},
+            lambda: {
+                "source": self.prefixes(place) if has_tokens else self._stored(place, layer),
+                "rows": tuple(dataset.table.rows),
+                "groups": dataset.groups,
+                "validation": spec.validation,
+                "test": spec.test,
+                "seed": self.study.seed,
+                "size": self._count(place),
+            },
+        )
+
+    def _listed_split(self, place: Place) -> Split | None:
+        """The split that the table of examples shows: that of the first position or layer."""
+        probes = [p for p in self.study.probes.values() if not isinstance(p, CentroidProbe)]
+        if not any((place.subject.model, place.task) in self.study.pairs_of(p) for p in probes):
+            return None
+        first = next(self.places(place.subject.model, place.task)).read_at
+        return self.split(replace(place, read_at=first), place.subject.layers[0])
+
+    def _stored(self, place: Place, layer: int) -> Step:
+        origin, dataset = place.subject.origin, self.datasets[place.task]
+        about, size = {**place.labels, "layer": layer}, {"size": self.size(place)}
+        if (synthetic := self.study.models[place.subject.model].synthetic) is not None:
+            target = dataset.target(synthetic.concept, binned=True)
+            return self.draft.add(
+                Synthesize, about, lambda: {"code": origin, "target": target} | size
+            )
+        return self.draft.add(
+            Import,
+            about,
+            lambda: {"file": origin, "layer": layer, "rows": tuple(dataset.table.rows)} | size,
+        )
+
     def _view(self, place: Place, layer: int, setting: Setting) -> View:
         about = {**place.labels, "layer": layer}
-        if isinstance(origin := place.subject.origin, StoredActivations):
+        if not isinstance(place.subject.origin, Weights):
             table = self.datasets[place.task].table
-            self.draft.add(
-                Keep, place.prompt_labels, lambda: {"table": table, "size": self._count(place)}
-            )
-            stored = self.draft.add(
-                Import,
-                about,
-                lambda: {
-                    "file": origin,
-                    "layer": layer,
-                    "rows": tuple(table.rows),
-                    "size": self.size(place),
-                },
-            )
-            return View(stored, stored, setting)
+            options = {
+                "table": table,
+                "split": self._listed_split(place),
+                "size": self._count(place),
+            }
+            self.draft.add(Keep, place.prompt_labels, options.copy)
+            return View(stored := self._stored(place, layer), stored, setting)
 
         selection = self.draft.add(
             Select,
@@ -153,6 +195,7 @@ class Sources:
                 "single_token_in": tuple(
                     map(self._tokens, everywhere if task.single_token else ())
                 ),
+                "split": self._listed_split(place),
                 "size": self._count(place),
             },
         )

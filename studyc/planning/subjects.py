@@ -9,17 +9,19 @@ from studyc.models.devices import choose_dtype
 from studyc.models.stored import StoredActivations, open_stored
 from studyc.planning.checking import CheckedStudy, check_layers
 from studyc.spec.diagnostics import KeyPath
+from studyc.steps.synthetic import RandomCode
+from studyc.tasks.othello.games import CONTEXT, VOCABULARY
 
 
 @dataclass(frozen=True)
 class Subject:
-    """One checkpoint of a model, or one file of activations."""
+    """One checkpoint of a model, one file of activations, or a random code."""
 
     model: str
     label: str
     """The name in results: `model@revision` in a sweep."""
     layers: tuple[int, ...]
-    origin: Weights | StoredActivations
+    origin: Weights | StoredActivations | RandomCode
     reachable: bool = True
 
 
@@ -46,13 +48,21 @@ def resolve_subjects(checked: CheckedStudy, device: str, *, must_reach: bool) ->
 
 def _resolve(checked: CheckedStudy, name: str, revision: str | None, device: str) -> Subject:
     model = checked.study.models[name]
+    if model.synthetic is not None:
+        return Subject(name, name, (0,), RandomCode(model.synthetic.width, checked.study.seed))
     if model.source is None:
         dataset = checked.datasets[checked.study.tasks_of(name)[0]]
         stored = open_stored(Path(str(model.activations)), dataset.source_rows)
         return Subject(name, name, model.layers or tuple(stored.names), stored)
 
-    folder = checked.file.resolve(model.source)
-    checkpoint = locate(folder if folder.is_dir() else model.source, revision)
+    path = checked.file.resolve(model.source)
+    checkpoint = locate(path if path.exists() else model.source, revision)
+    plays = checkpoint.vocabulary == VOCABULARY and (checkpoint.context or CONTEXT) >= CONTEXT
+    if not plays and (games := set(checked.study.tasks_of(name)) & set(checked.games)):
+        hint = (
+            f"OthelloGPT reads {CONTEXT} of {VOCABULARY} tokens; `tasks` keeps a model from a task"
+        )
+        raise UserError(f"`{name}` cannot read the games of `{min(games)}`", hint)
     every = list(range(checkpoint.n_layers))
     check_layers(checked.study, name, every, checked.file.findings)
     dtype = choose_dtype(model.dtype, checkpoint.saved_dtype, device)

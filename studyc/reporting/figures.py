@@ -1,22 +1,19 @@
-"""The report's figures. Each is drawn from a query, and is None when that has no rows."""
+"""The figures of centroid probes. Each is drawn from a query, and is None when that has no rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import altair as alt
 
+from studyc.reporting.panels import COLOURS, Figure, panels
 from studyc.results.database import Results, Row
 
-Figure = Callable[..., alt.TopLevelMixin | None]
-
-_COLUMNS = 4
-_BASES = alt.Scale(domain=["probe", "manifold"], range=["#0072b2", "#d55e00"])
+_BASES = alt.Scale(domain=["probe", "manifold"], range=COLOURS[:2])
 
 # Prompts, positions and probes are named only where the study has several.
 _SERIES = """concat_ws(' · ', concept,
-    CASE WHEN (SELECT count(DISTINCT prompt) > 1 FROM cells) THEN prompt END,
-    CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM cells) THEN read_at END,
-    CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM cells) THEN probe END)"""
+    CASE WHEN (SELECT count(DISTINCT prompt) > 1 FROM verdicts) THEN prompt END,
+    CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM verdicts) THEN read_at END,
+    CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM verdicts) THEN probe END)"""
 
 _CENTROIDS = f"""
 WITH best AS (
@@ -93,19 +90,19 @@ ORDER BY place, mark, i"""
 def centroids(results: Results, model: str, task: str) -> alt.TopLevelMixin | None:
     """Each concept's centroids and fitted shape, in its best-supported cell."""
     rows = results.query(_CENTROIDS, model, task).records()
-    chart = _panels(_points_and_curve(), rows)
+    chart = panels(_points_and_curve(), rows)
     return chart.resolve_scale(x="independent", y="independent") if rows else None
 
 
 def removal(results: Results, cell: int) -> alt.TopLevelMixin | None:
     """One cell's centroids before and after its related concepts are removed, on one scale."""
     rows = results.query(_REMOVAL, cell).records()
-    return _panels(_points_and_curve(), rows, width=380, height=300) if rows else None
+    return panels(_points_and_curve(), rows, width=380, height=300) if rows else None
 
 
 def gallery(results: Results) -> Any:
     """What the periodic shapes look like."""
-    return _panels(_points_and_curve(), results.query(_GALLERY).records(), width=170, height=170)
+    return panels(_points_and_curve(), results.query(_GALLERY).records(), width=170, height=170)
 
 
 def ablation(results: Results, model: str, task: str) -> alt.TopLevelMixin | None:
@@ -146,22 +143,7 @@ def _change_by_layer(rows: list[Row]) -> alt.TopLevelMixin | None:
             tooltip=["layer:O", "basis:N", alt.Tooltip("change:Q", format=".1f"), "cells:Q"],
         )
     )
-    return _panels(lines, rows).resolve_axis(x="independent") if rows else None
+    return panels(lines, rows).resolve_axis(x="independent") if rows else None
 
 
-def _panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> Any:
-    # Users' names stay data: panels are ordered by a number, never by an expression of names.
-    places = {panel: place for place, panel in enumerate(dict.fromkeys(r["panel"] for r in rows))}
-    data = {"values": [row | {"place": places[row["panel"]]} for row in rows]}
-    header = alt.Header(
-        labelExpr="split(datum.value, '\\n')", labelFontSize=12, labelLimit=width + 50
-    )
-    facet = alt.Facet(
-        "panel:N", title=None, header=header, sort=alt.EncodingSortField("place", op="min")
-    )
-    return chart.properties(width=width, height=height).facet(facet, data=data, columns=_COLUMNS)
-
-
-FIGURES: dict[str, Figure] = {
-    figure.__name__: figure for figure in (centroids, removal, gallery, ablation, mean_ablation)
-}
+FIGURES: tuple[Figure, ...] = (centroids, removal, gallery, ablation, mean_ablation)

@@ -10,9 +10,11 @@ from jinja2 import FileSystemLoader, StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 
 from studyc.errors import UserError
-from studyc.reporting.figures import FIGURES
+from studyc.reporting import figures, trained_figures
 from studyc.results.database import open_results
 from studyc.shipped import shipped
+
+FIGURES = {figure.__name__: figure for figure in (*figures.FIGURES, *trained_figures.FIGURES)}
 
 
 def write_report(folder: Path) -> Path:

@@ -30,6 +30,12 @@ class Result:
     def records(self) -> list[Row]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
+    def without_empty_columns(self) -> "Result":
+        kept = [i for i in range(len(self.columns)) if any(r[i] is not None for r in self.rows)]
+        return Result(
+            [self.columns[i] for i in kept], [tuple(r[i] for i in kept) for r in self.rows]
+        )
+
 
 def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
     with _connect(folder, read_only=False) as connection:

@@ -25,7 +25,7 @@ def create_schema(connection: DuckDBPyConnection) -> None:
         for column in connection.sql(f"FROM {name}").columns:
             yield f'COMMENT ON COLUMN {name}."{column}" IS {_literal((glossary | own)[column])}'
 
-    for file in ("schema.sql", "diagnostics.sql", "views.sql"):
+    for file in ("schema.sql", "diagnostics.sql", "trained.sql", "views.sql", "trained_views.sql"):
         script = files(__package__).joinpath(file).read_text(encoding="utf-8")
         connection.execute(script)
         for header, kind, name, body in _OBJECT.findall(script):
@@ -40,8 +40,11 @@ def create_schema(connection: DuckDBPyConnection) -> None:
 
 
 def _latest(connection: DuckDBPyConnection, table: str) -> str:
-    by_cell = table != "history.cells" and "cell" in connection.sql(f"FROM {table}").columns
-    source = f"history.cells JOIN {table} USING (run_id, cell)" if by_cell else table
+    columns, source = connection.sql(f"FROM {table}").columns, table
+    for key, keyed in (("trained_probe", "history.trained_probes"), ("cell", "history.cells")):
+        if key in columns and table != keyed:
+            source = f"({keyed} JOIN {source} USING (run_id, {key}))"
+            columns += connection.sql(f"FROM {keyed}").columns
     return f"SELECT * EXCLUDE (run_id) FROM {source} WHERE run_id = {_LAST_RUN}"
 
 

@@ -2,7 +2,7 @@
 -- one takes that of the first column of its name.
 --
 -- These tables hold every run. Each has a view of its name in the main schema, which shows the
--- last completed run and spells out `cell`.
+-- last completed run and spells out `cell` and `trained_probe`.
 
 CREATE SCHEMA history;
 
@@ -29,14 +29,14 @@ CREATE TABLE runs (
     error VARCHAR -- What ended a failed run.
 );
 
--- The key of each cell: the unit that gets verdicts.
+-- The key of each cell: the unit that gets verdicts or scores.
 CREATE TABLE history.cells (
     run_id INTEGER,
     cell INTEGER, -- Numbers the cells within a run; join on it.
     model VARCHAR, -- The model's name in the study; NAME@REVISION in a sweep.
     task VARCHAR, -- The task's name.
     prompt VARCHAR, -- The prompt variant's name, or default.
-    read_at VARCHAR, -- The position read, or stored for activations from a file.
+    read_at VARCHAR, -- The position read, or stored for activations from a file or a random code.
     layer INTEGER, -- The block whose output is read, from 0.
     setting VARCHAR, -- raw, answer or norm.
     probe VARCHAR, -- The probe's name.
@@ -88,12 +88,12 @@ CREATE TABLE history.concepts (
     run_id INTEGER,
     task VARCHAR,
     concept VARCHAR,
-    definition VARCHAR, -- The expression or column, or a joint concept's parts.
-    kind VARCHAR, -- categorical, continuous or joint.
+    definition VARCHAR, -- The expression or column, or a joint concept's parts, or the roles.
+    kind VARCHAR, -- categorical, continuous, joint or structured.
     related VARCHAR[], -- The concepts removed to test ownership.
     tags VARCHAR[], -- The concept's tags.
     ordered BOOLEAN, -- Whether its values have an order, which a shape needs.
-    n_values INTEGER, -- Distinct values among all examples.
+    n_values INTEGER, -- Distinct values, or fillers, among all examples.
     n_empty INTEGER -- Examples that have no value.
 );
 
@@ -128,7 +128,8 @@ CREATE TABLE history.examples (
     predicted VARCHAR, -- What greedy decoding writes, up to its first wrong token.
     correct BOOLEAN, -- Whether that matches the answer.
     eligible BOOLEAN, -- Whether it passes single_token.
-    kept BOOLEAN -- Whether it also passes keep, and so enters the cells.
+    kept BOOLEAN, -- Whether it also passes keep, and so enters the cells.
+    split VARCHAR -- Its part for trained probes, at the first read_at or stored layer; see splits.
 );
 
 -- The first example of each prompt, as each model's tokens.

@@ -96,7 +96,7 @@ def _cell(value: Any) -> Any:
 
 
 def _site(text: str) -> str:
-    if not re.fullmatch(r"last|field:.+|answer:-?\d+", text):
+    if not re.fullmatch(r"last|all|field:.+|answer:-?\d+", text):
         hint = "use `last`, `field:NAME` or `answer:INDEX`, with no space after the colon"
         raise Invalid(f"`{text}` is no position", hint)
     return text
@@ -132,6 +132,10 @@ Values = Annotated[
 Layers = Annotated[
     Annotated[Several[NonNegativeInt], Field(min_length=1)] | None,
     BeforeValidator(_layers, json_schema_input_type=Literal["all"] | str | int | list[int | str]),
+]
+Sizes = Annotated[
+    Several[Annotated[int, Field(ge=1, le=4096)]],
+    BeforeValidator(_ranges_expanded, json_schema_input_type=str | int | list[int | str]),
 ]
 ExpressionText = Annotated[
     str,

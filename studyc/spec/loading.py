@@ -3,19 +3,24 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from types import UnionType
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from studyc.errors import UserError, suggest
+from studyc.spec.concept import concept_fields
 from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
 from studyc.spec.expressions import COMMA_HINT
 from studyc.spec.fields import Invalid, unknown
+from studyc.spec.probe_references import check_probes
+from studyc.spec.probes import PROBE_TYPES, Probe
 from studyc.spec.references import check_references
 from studyc.spec.source import QUOTE_HINT, read_text, read_yaml
-from studyc.spec.study import Study, concept_fields
+from studyc.spec.study import Study
 
+_DEFINITIONS = {"value", "joint", "roles"}
 _STAND_INS: dict[str, Any] = {"studyc": 1, "name": "-", "models": {}, "tasks": {}, "probes": {}}
 
 
@@ -47,6 +52,7 @@ def load_study(path: Path) -> StudyFile:
 
     study = _validate(data, path, findings)
     check_references(study, findings, lambda relative: _beside(path, relative))
+    check_probes(study, findings)
     return StudyFile(path, read_text(path), study, findings)
 
 
@@ -95,7 +101,7 @@ def _override(concepts: dict[str, Any], overrides: dict[str, Any]) -> None:
     for name, written in overrides.items():
         old, new = concepts.get(name), concept_fields(written)
         if isinstance(old, dict) and isinstance(new, dict):
-            replaced = {"value", "joint"} if {"value", "joint"} & set(new) else set()
+            replaced = _DEFINITIONS if _DEFINITIONS & set(new) else set()
             new = {key: value for key, value in old.items() if key not in replaced} | new
         concepts[name] = new
 
@@ -110,18 +116,18 @@ def _validate(data: dict[str, Any], path: Path, findings: Findings) -> Study:
             errors = invalid.errors()
         misspelt = {e["loc"][:-1] for e in errors if e["type"] == "extra_forbidden"}
         for error in errors:
-            _report(error, findings, beside_typo=error["loc"][:-1] in misspelt)
+            _report(error, data, findings, beside_typo=error["loc"][:-1] in misspelt)
         for location in [_removable(data, error["loc"]) for error in errors]:
             _remove(data, location)
             findings.set_aside(location)
         data = _STAND_INS | data
 
 
-def _report(error: ErrorDetails, findings: Findings, *, beside_typo: bool) -> None:
+def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: bool) -> None:
     location, kind, given = error["loc"], error["type"], error["input"]
     key = next((step for step in reversed(location) if isinstance(step, str)), "")
     if kind == "extra_forbidden":
-        message, hint = unknown("key", key, _keys_at(location[:-1]))
+        message, hint = unknown("key", key, _keys_at(location[:-1], data))
         cut = given is None and not key.isidentifier()
         findings.error(location, message, COMMA_HINT if cut else hint, at_key=True)
     elif kind == "missing" and isinstance(location[-1], str):
@@ -162,15 +168,20 @@ def _shape_hint(error: ErrorDetails) -> str | None:
     return QUOTE_HINT if error["type"] == "string_type" else None
 
 
-def _keys_at(location: KeyPath) -> list[str]:
+def _keys_at(location: KeyPath, data: Any) -> list[str]:
     section: Any = Study
-    steps = iter(location)
-    for step in steps:
-        section = section.model_fields[step].annotation
-        if not (isinstance(section, type) and issubclass(section, BaseModel)):
-            next(steps)  # a name chosen by the user
+    for step in location:
+        data = data.get(step, {})
+        if get_origin(section) is dict:  # the step is a name chosen by the user
             section = get_args(section)[1]
-            section = getattr(section, "__origin__", section)
+        else:
+            section = section.model_fields[step].annotation
+        if get_origin(section) is Annotated:
+            section = get_args(section)[0]
+        if section == Probe:
+            section = PROBE_TYPES[data["type"]]
+        elif get_origin(section) is UnionType:
+            section = get_args(section)[0]
     return list(section.model_fields)
 
 

@@ -21,6 +21,7 @@ from studyc.spec.diagnostics import (
 
 MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 40
+ENCODING_HINT = "save it as UTF-8, or state its encoding, such as `encoding: cp1252`"
 QUOTE_HINT = 'text that starts with a brace, or holds ": ", needs quotes around it'
 
 _TAG = "tag:yaml.org,2002:"

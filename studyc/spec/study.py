@@ -1,8 +1,8 @@
 """The study file as frozen models. Their docstrings are the reference and the JSON Schema."""
 
 import codecs
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Self, get_args
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from studyc.spec.concept import Concept, concept_fields
 from studyc.spec.fields import (
     Cell,
     ExpressionText,
@@ -29,40 +30,13 @@ from studyc.spec.fields import (
     one_of,
     one_or_more,
 )
+from studyc.spec.probes import AnyProbe, Intervention, Probe
 from studyc.spec.thresholds import Thresholds
 
-Claim = Literal["decodability", "shape", "ownership", "causal_use"]
-Setting = Literal["raw", "answer", "norm"]
 Keep = Literal["correct", "all", "correct_in_all"]
-Diagnostic = Literal[
-    "lda",
-    "marchenko_pastur",
-    "superposition",
-    "distances",
-    "periodicity",
-    "mahalanobis",
-    "norms",
-    "floors",
-]
 TAG_PREFIX = "tag:"
-
-
-def _bins(value: Any) -> int | tuple[float, ...]:
-    if type(value) is int and 2 <= value <= 10_000:
-        return value
-    numbers = isinstance(value, list | tuple) and all(type(x) in (int, float) for x in value)
-    if numbers and len(value) >= 3 and all(low < high for low, high in pairwise(value)):
-        return tuple(map(float, value))
-    raise Invalid(
-        "`bins` takes a count of quantiles from 2 to 10,000, or three or more rising edges",
-        "the edges include the two outer ones: `[0, 10, 100]` makes two bins",
-    )
-
-
-def _diagnostics(value: Any) -> Any:
-    if isinstance(value, bool):
-        return get_args(Diagnostic) if value else ()
-    return [value] if isinstance(value, str) else value
+BOARD = "board"
+SQUARES = tuple(tuple(f"{row}{column}" for column in range(1, 9)) for row in "ABCDEFGH")
 
 
 def _encoding(name: str) -> str:
@@ -73,51 +47,63 @@ def _encoding(name: str) -> str:
     return name
 
 
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
 def _folder_name(name: str) -> str:
     if not name.strip(". ") or set(name) & set("/\\\0"):
         raise Invalid(f"`{name}` cannot name a folder", "use a name without slashes")
     return name
 
 
-def concept_fields(value: Any) -> Any:
-    """A concept's mapping, from any of the ways to write one."""
-    if value is None:
-        return {}
-    return {"value": value} if isinstance(value, str | int | float) else value
+def _amount(value: Any) -> int | float:
+    if (type(value) is int and value >= 1) or (type(value) is float and 0 < value < 1):
+        return value
+    raise Invalid(f"`{value}` is neither a share nor a count", "write `0.2` or `500`, say")
 
 
-class Concept(Section):
-    """A property of each example. With no `value` or `joint`, it is the column of its name."""
+Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=float)]
 
-    value: ExpressionText | None = None
-    """An expression over columns, constants, `answer` and other concepts."""
-    joint: Annotated[Several[str], Field(min_length=2)] | None = None
-    """Concepts whose combinations are this one's values, the first most significant."""
-    kind: Literal["categorical", "continuous"] = "categorical"
-    """A continuous concept may be fractional, and a centroid probe needs its `bins`."""
-    bins: Annotated[Any, PlainValidator(_bins, json_schema_input_type=int | list[float])] | None = (
-        None
-    )
-    """A count of quantiles, or the edges of the bins. A value on an edge goes up."""
-    order: Annotated[Several[Cell], Field(min_length=2)] | None = None
-    """The values from first to last. Text has no shape verdict without it."""
-    related: Names = ()
-    """Concepts that could produce the same geometry, removed to test ownership."""
-    periods: Annotated[Several[Annotated[float, Field(gt=1)]], one_or_more(float)] = ()
-    """Periods known in advance, in steps of the ordered values. They join the candidates."""
-    tags: Names = ()
-    """Labels that group rows in reports. A probe can choose concepts by `tag:NAME`."""
+
+class Split(Section):
+    """What trained probes hold out: shares, or counts, of the groups or games."""
+
+    by: str | None = None
+    """A column or concept whose groups stay together. By default, each example is a group."""
+    validation: Amount | None = None
+    """Decides when training stops. By default a tenth, and at most 512 games."""
+    test: Amount | None = None
+    """Gives the scores. By default a fifth, and at most 1,000 games."""
 
     @model_validator(mode="after")
-    def _one_definition(self) -> Self:
-        one_of({"value": self.value, "joint": self.joint}, "a concept", required=False)
-        coding = {"joint": self.joint, "bins": self.bins, "order": self.order}
-        one_of(coding, "a concept", required=False)
+    def _leaves_some(self) -> Self:
+        if sum(part for part in (self.validation, self.test) if isinstance(part, float)) >= 1:
+            raise Invalid("`validation` and `test` leave nothing to train on", "lower them")
+        return self
+
+
+class Othello(Section):
+    """Games of Othello. Each position is an example, and carries the concept `board`."""
+
+    games: Annotated[int, Field(ge=3, le=100_000_000)] | None = None
+    """The number of random games, held-out ones included."""
+    file: FilePath | None = None
+    """A PGN file, or a file with a game such as `f5d6c3...` in each row."""
+    encoding: Encoding = "utf-8"
+    """The encoding of that file."""
+    boards: Literal["played", "independent"] = "played"
+    """`independent` draws each square's colour at random, for a `synthetic` model."""
+    labels: Literal["mover", "parity"] = "mover"
+    """Whose discs are `current`: the next mover's, or as if nobody had ever passed."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        one_of({"games": self.games, "file": self.file}, "`othello`")
         return self
 
 
 class Examples(Section):
-    """Where a task's examples come from: one of `grid`, `rows` and `file`."""
+    """Where a task's examples come from: one of `grid`, `rows`, `file` and `othello`."""
 
     grid: Annotated[dict[str, Values], Field(min_length=1)] | None = None
     """Every combination of these values, the last key fastest. `0..99` includes both ends."""
@@ -125,11 +111,13 @@ class Examples(Section):
     """A mapping of columns to values for each example."""
     file: FilePath | None = None
     """A CSV, TSV, JSON, JSON Lines or Parquet file."""
+    othello: Othello | None = None
+    """Games of Othello, which take none of the keys below."""
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     """The separator of a CSV file. By default, the comma, semicolon or tab of its header."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of a CSV file."""
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    encoding: Encoding = "utf-8"
     """The encoding of a text file."""
     text: Names = ()
     """Columns to read as text though they look like numbers, such as versions."""
@@ -142,7 +130,10 @@ class Examples(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        one_of({"grid": self.grid, "rows": self.rows, "file": self.file}, "`examples`")
+        sources = ("grid", "rows", "file", "othello")
+        one_of({name: getattr(self, name) for name in sources}, "`examples`")
+        if self.othello and (idle := self.model_fields_set - set(sources)):
+            raise Invalid(f"`{min(idle)}` has no meaning beside `othello`", "remove it")
         return self
 
 
@@ -172,7 +163,9 @@ class Task(Section):
     single_token: bool = False
     """Keeps only examples whose answer is one token in every model of the task."""
     read_at: Annotated[Several[Site], Field(min_length=1), one_or_more(str)] = ("last",)
-    """Where activations are read and changed: `last`, `field:NAME` or `answer:INDEX`."""
+    """Where to read and edit: `last`, `field:NAME` or `answer:INDEX`. Games have only `all`."""
+    split: Split = Split()
+    """What trained probes hold out."""
     include: Names = ()
     """Files of concepts. Later files override earlier ones, and the task overrides all."""
     concepts: dict[
@@ -185,6 +178,14 @@ class Task(Section):
     thresholds: Thresholds = Thresholds()
     """Overrides the study's thresholds for this task."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _games_bring_their_board(cls, data: Any) -> Any:
+        examples = data.get("examples") if isinstance(data, dict) else None
+        if isinstance(examples, dict) and examples.get("othello") is not None:
+            return {"read_at": "all", "concepts": {BOARD: {"roles": SQUARES}}} | data
+        return data
+
     def concepts_among(self, selectors: tuple[str, ...] | None) -> list[str]:
         """The concepts that a probe's list of names and tags picks; all for None."""
         return [
@@ -195,13 +196,24 @@ class Task(Section):
         ]
 
 
+class Synthetic(Section):
+    """Random coding: an activation is the sum of a fixed random vector for each role's filler."""
+
+    concept: str
+    """The concept that is coded."""
+    width: Annotated[int, Field(ge=1, le=16_384)]
+    """The size of an activation."""
+
+
 class Model(Section):
-    """A language model, or activations stored by another tool."""
+    """A language model, activations stored by another tool, or a synthetic baseline."""
 
     source: str | None = None
-    """A name on the Hugging Face hub, or a folder."""
+    """A name on the Hugging Face hub, a folder, or a checkpoint file of OthelloGPT."""
     activations: FilePath | None = None
     """An `.npz` or `.safetensors` file: an array per layer number, a row per example."""
+    synthetic: Synthetic | None = None
+    """A baseline that needs no model. Its one layer is 0."""
     layers: Layers = None
     """Layer L is the output of block L, from 0. A list, a range such as `4..8`, or `all`."""
     revision: Names = ()
@@ -215,36 +227,15 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        one_of({"source": self.source, "activations": self.activations}, "a model")
-        if self.activations and (idle := self.model_fields_set & {"revision", "dtype", "bos"}):
-            raise Invalid(f"`{min(idle)}` has no meaning for stored activations", "remove it")
+        one_of({k: getattr(self, k) for k in ("source", "activations", "synthetic")}, "a model")
+        if self.source is None and (idle := self.model_fields_set & {"revision", "dtype", "bos"}):
+            raise Invalid(f"`{min(idle)}` has no meaning for {self.noun}", "remove it")
         return self
 
-
-class CentroidProbe(Section):
-    """The four claims, tested on the subspace that a concept's centroids span."""
-
-    type: Literal["centroid"]
-    """The kind of probe."""
-    claims: Annotated[Several[Claim], Field(min_length=1), one_or_more(Claim)] | None = None
-    """The claims to test, with those that they rest on. By default, all that can apply."""
-    settings: Annotated[Several[Setting], Field(min_length=1), one_or_more(Setting)] = ("raw",)
-    """`raw`; `answer` removes the answer token's unembedding; `norm` scales to length 1."""
-    models: Names | None = None
-    """The models to probe; all by default."""
-    tasks: Names | None = None
-    """The tasks to probe; all by default."""
-    layers: Layers = None
-    """Which of each model's `layers` to probe; all by default."""
-    concepts: Names | None = None
-    """Names of concepts, or `tag:NAME`. By default, all but continuous ones without bins."""
-    intervene_on: Names | None = None
-    """Limits causal use, the costly claim, to these concepts or tags."""
-    diagnostics: Annotated[
-        Several[Diagnostic],
-        BeforeValidator(_diagnostics, json_schema_input_type=bool | Diagnostic | list[Diagnostic]),
-    ] = get_args(Diagnostic)
-    """The checks that qualify verdicts and change none: `true`, `false`, or a list of them."""
+    @property
+    def noun(self) -> str:
+        """What stands in for a `source`."""
+        return "a synthetic code" if self.synthetic else "stored activations"
 
 
 class Study(Section):
@@ -260,8 +251,10 @@ class Study(Section):
     """The models by name."""
     tasks: dict[str, Task]
     """The tasks by name."""
-    probes: dict[str, CentroidProbe]
+    probes: dict[str, AnyProbe]
     """The probes by name."""
+    interventions: dict[str, Intervention] = {}
+    """The interventions by name."""
     thresholds: Thresholds = Thresholds()
     """The numbers of the methods."""
 
@@ -271,7 +264,7 @@ class Study(Section):
     def models_of(self, task: str) -> list[str]:
         return [model for model in self.models if task in self.tasks_of(model)]
 
-    def pairs_of(self, probe: CentroidProbe) -> list[tuple[str, str]]:
+    def pairs_of(self, probe: Probe) -> list[tuple[str, str]]:
         """The (model, task) pairs that a probe covers."""
         return [
             (model, task)
@@ -279,16 +272,38 @@ class Study(Section):
             for task in _chosen(self.tasks_of(model), probe.tasks)
         ]
 
-    def concepts_of(self, probe: CentroidProbe, task: str) -> list[str]:
+    def concepts_of(self, probe: Probe, task: str) -> list[str]:
         concepts = self.tasks[task].concepts
         return [
             name
             for name in self.tasks[task].concepts_among(probe.concepts)
-            if concepts[name].kind == "categorical" or concepts[name].bins
+            if not probe.refusal(concepts[name])
+        ]
+
+    def probes_of(self, task: str, concept: str) -> list[Probe]:
+        return [
+            probe
+            for probe in self.probes.values()
+            if task in dict.fromkeys(name for _, name in self.pairs_of(probe))
+            and concept in self.concepts_of(probe, task)
+        ]
+
+    def edited_by(self, probe: Probe) -> list[tuple[str, str, str]]:
+        """The (model, task, concept) that an intervention can edit through a probe."""
+        return [
+            (model, task, concept)
+            for model, task in self.pairs_of(probe)
+            for concept in self.concepts_of(probe, task)
+            if self.models[model].source and self.tasks[task].concepts[concept].roles
         ]
 
     def thresholds_of(self, task: str) -> Thresholds:
         return self.thresholds.overridden_by(self.tasks[task].thresholds)
+
+
+def counterpart(name: str, names: Collection[str]) -> str | None:
+    """The prompt or position of another task that answers to this one: its namesake or only one."""
+    return name if name in names else next(iter(names)) if len(names) == 1 else None
 
 
 def _chosen(names: dict[str, Any] | list[str], wanted: tuple[str, ...] | None) -> list[str]:

@@ -187,6 +187,32 @@ class Thresholds(Section):
     delta_margin: NonNegativeFloat = 5
     """Nats from zero within which an ownership verdict counts as near the boundary."""
 
+    # Trained probes
+    learning_rate: PositiveFloat = 0.01
+    """AdamW's constant rate."""
+    weight_decay: NonNegativeFloat = 0.01
+    """AdamW's decay, on every parameter."""
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 128
+    """Examples in a step, or games with all of their positions."""
+    validate_every: PositiveInt = 100
+    """Steps between validations. The end of an epoch has one too."""
+    patience: PositiveInt = 10
+    """Training stops after this many times `validate_every` steps without an improvement."""
+    min_improvement: NonNegativeFloat = 1e-4
+    """Nats by which the validation loss must fall to count as improving."""
+    max_epochs: PositiveInt | None = None
+    """The most passes over the training examples. The paper makes one."""
+    max_steps: PositiveInt = 20_000
+    """The most steps of descent."""
+    ridge_penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = tuple(
+        10.0**power for power in range(-6, 4)
+    )
+    """Those among which validation chooses, as multiples of the coordinates' mean variance."""
+    isomap_neighbours: PositiveInt = 16
+    """Neighbours in the Isomap of roles."""
+    move_probability: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    """The probability above which a model counts as predicting a move of Othello."""
+
     def rule(self, kind: type[Rule]) -> Rule:
         """A method's rule: a dataclass whose fields are named after thresholds."""
         dataclass: Any = kind

@@ -65,7 +65,6 @@ class Step:
     kind: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it whenever the same fields would give another artifact."""
-    device: ClassVar[Literal["cpu", "accelerator"]] = "cpu"
     batched_over: ClassVar[tuple[str, ...]] = ("concept",)
 
     about: Mapping[str, str | int] = field(compare=False)
@@ -75,6 +74,15 @@ class Step:
     @property
     def name(self) -> str:
         return f"{self.kind} {describe(self.about)}"
+
+    @property
+    def model(self) -> Weights | None:
+        """The model that it loads."""
+        return None
+
+    @property
+    def device(self) -> Literal["cpu", "accelerator"]:
+        return "cpu" if self.model is None else "accelerator"
 
     @property
     def batch(self) -> Batch:
@@ -97,9 +105,11 @@ class Step:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelStep(Step):
-    device = "accelerator"
-
     weights: Weights
+
+    @property
+    def model(self) -> Weights:
+        return self.weights
 
 
 def keyed_fields(value: Any) -> dict[str, Any]:

@@ -66,22 +66,15 @@ class CausalUse(ModelStep):
         ], None
 
     def patching(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], list[int]]:
-        """Each recipient up to the site, then what its donor's answer has from the site on."""
-
-        def halves(index: int) -> tuple[Tokens, Tokens]:
-            example = examples[index]
-            written = self.site.answer_offset(example)
-            return example.prompt + example.answer[:written], example.answer[written:]
-
+        remaining = list(map(self.site.remaining, examples))
         pairs = draw_pairs(
             self.data.form(context).example_codes,
             self.rule.patching_pairs,
-            lambda recipient, donor: halves(recipient)[1] != halves(donor)[1],
+            lambda recipient, donor: remaining[recipient] != remaining[donor],
             draws(self.seed, "pairs", context.digest(self.data.concept)),
         )
         queries = [
-            Query(halves(to)[0], halves(donor)[1], (self.site.position(examples[to]),), self.whole)
-            for to, donor in pairs
+            self.site.patched(examples[to], examples[of], whole=self.whole) for to, of in pairs
         ]
         return queries, [donor for _, donor in pairs]
 

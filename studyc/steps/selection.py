@@ -29,6 +29,7 @@ class Keep(Step):
     grade: Grade | None = None
     correct_in: tuple[Grade, ...] = ()
     single_token_in: tuple[Tokenize, ...] = ()
+    split: Step | None = None
 
     def compute(self, context: Context) -> Artifact:
         eligible = np.ones(len(self.table.rows), dtype=bool)
@@ -39,6 +40,7 @@ class Keep(Step):
             kept &= [row["correct"] for row in self._grades(grade, eligible, context)]
 
         grades = None if self.grade is None else self._grades(self.grade, eligible, context)
+        splits = context.read(self.split).tables.get("splits") if self.split else None
         rows = [
             {
                 "example": source_row,
@@ -48,6 +50,7 @@ class Keep(Step):
                 "eligible": eligible[i],
                 "kept": kept[i],
                 **(grades[i] if grades else {}),
+                **(splits[i] if splits else {}),
             }
             for i, source_row in enumerate(self.table.rows)
         ]
@@ -96,10 +99,7 @@ class Select(Step):
         reaches = np.array([self.site.answer_offset(e) is not None for e in examples])
         row_of = np.full(len(examples), LEFT_OUT)
         chosen = [examples[index] for index in np.flatnonzero(kept & reaches)]
-        row_of[kept & reaches] = number_distinct(
-            (example.prompt + example.answer)[: self.site.position(example) + 1]
-            for example in chosen
-        )
+        row_of[kept & reaches] = number_distinct(map(self.site.prefix, chosen))
         short = np.count_nonzero(kept & ~reaches)
         problems = [warning(f"{short:,} answers are too short for this position, and are left out")]
         return Artifact({"row_of": row_of}, {"warnings": problems if short else []}, keep.reason)

@@ -8,7 +8,7 @@ import numpy as np
 
 from studyc.errors import UserError
 from studyc.models.checkpoints import Checkpoint
-from studyc.models.queries import Query
+from studyc.models.queries import Query, Tokens
 from studyc.models.tokens import Encoded, tokenizer_for
 from studyc.steps.base import Artifact, Context, Row, Step, warning
 from studyc.tasks.prompts import Prompts
@@ -104,6 +104,19 @@ class Site:
         if self.field_index is not None:
             return example.fields[self.field_index]
         return len(example.prompt) - 1 + (self.answer_offset(example) or 0)
+
+    def prefix(self, example: Encoded) -> Tokens:
+        """The tokens that the activation here depends on."""
+        return (example.prompt + example.answer)[: self.position(example) + 1]
+
+    def remaining(self, example: Encoded) -> Tokens:
+        """The part of the answer that an edit here can still change."""
+        return example.answer[self.answer_offset(example) :]
+
+    def patched(self, recipient: Encoded, donor: Encoded, *, whole: bool) -> Query:
+        """The recipient up to here, then what the donor's answer has from here on."""
+        context = recipient.prompt + recipient.answer[: self.answer_offset(recipient)]
+        return Query(context, self.remaining(donor), (self.position(recipient),), whole)
 
 
 def respelled(example: Encoded) -> Encoded:

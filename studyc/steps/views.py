@@ -6,7 +6,7 @@ import numpy as np
 
 from studyc.methods.arrays import LEFT_OUT, Floats, Ints
 from studyc.methods.cells import Cell, form_cell, unit_rows, without_directions
-from studyc.spec.study import Setting
+from studyc.spec.probes import Setting
 from studyc.steps.base import Context, Inputs, Step
 from studyc.steps.concept import Concept
 from studyc.steps.unembedding import Unembedding

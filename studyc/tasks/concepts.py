@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from studyc.errors import UserError, suggest
-from studyc.spec.study import Concept
+from studyc.spec.concept import Concept
 from studyc.tasks.table import Column, plain
 
 EMPTY = -1
@@ -24,6 +24,17 @@ class Coding:
     labels: tuple[str, ...]
     positions: NDArray[np.float64] | None
     """Where each value lies on the concept's axis, rising; None when they have no order."""
+    values: tuple[Any, ...] | None = field(default=None, compare=False)
+    """The values behind the labels, where a label is only one way to spell them."""
+
+    @property
+    def meanings(self) -> tuple[str, ...]:
+        """A text for each value that does not depend on how its source spelled it."""
+        if self.values is None:
+            return self.labels
+        return tuple(
+            str(int(x) if not isinstance(x, str) and x % 1 == 0 else x) for x in self.values
+        )
 
 
 def code(concept: Concept, column: Column, describe: Describe) -> Coding:
@@ -47,7 +58,8 @@ def code(concept: Concept, column: Column, describe: Describe) -> Coding:
     spellings = dict(zip(reversed(values), reversed(column), strict=True))
     levels = sorted({value for value in values if value is not None})
     labels = [str(spellings[level]) for level in levels]
-    return Coding(_indices(values, levels), tuple(labels), np.array(levels, dtype=float))
+    positions = np.array(levels, dtype=float)
+    return Coding(_indices(values, levels), tuple(labels), positions, tuple(levels))
 
 
 def check_numbers(column: Column, describe: Describe) -> None:
@@ -106,7 +118,8 @@ def _ordered(order: tuple[Any, ...], column: Column, describe: Describe) -> Codi
             hint = suggest(str(cell), labels, "listed values")
             raise UserError(f"its `order` lacks `{cell}`, the value of {describe(index)}", hint)
         codes.append(found)
-    return Coding(np.array(codes, dtype=np.int64), labels, np.arange(len(labels), dtype=float))
+    positions = np.arange(len(labels), dtype=float)
+    return Coding(np.array(codes, dtype=np.int64), labels, positions, tuple(map(plain, order)))
 
 
 def _binned(bins: Any, values: NDArray[np.float64]) -> Coding:

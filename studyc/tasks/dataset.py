@@ -5,9 +5,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from studyc.errors import UserError, listing
 from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.probes import CentroidProbe
 from studyc.spec.study import Study, Task
 from studyc.tasks import names
 from studyc.tasks.concepts import EMPTY, Coding, check_numbers
@@ -16,6 +18,9 @@ from studyc.tasks.files import read_table
 from studyc.tasks.names import Definition
 from studyc.tasks.prompts import Prompts, fill, required_texts
 from studyc.tasks.table import Table, from_grid, from_rows, plain
+from studyc.tasks.targets import Target, target_of
+
+Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,17 @@ class Dataset:
     prompts: dict[str, Prompts]
     answers: tuple[str, ...] | None
     concepts: dict[str, Coding]
+    """Those that a centroid probe can take."""
+    targets: dict[str, Target]
+    binned: dict[str, Target]
+    """The continuous concepts that have bins, as those bins."""
+    groups: Ints
+    """Numbers the examples that a split keeps together."""
+    held: dict[str, Ints]
+    """For each structured concept, numbers what else the answer reads: an edit keeps that."""
+
+    def target(self, concept: str, *, binned: bool) -> Target:
+        return self.binned[concept] if binned and concept in self.binned else self.targets[concept]
 
 
 def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None:
@@ -39,7 +55,7 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
         source = None  # every use of the axis that was set aside would be an error too
     columns = None if source is None else list(source.columns)
     sound = names.check_names(task, at, defined, columns, findings)
-    if source is None or not sound or not _joints_are_known(task):
+    if source is None or not sound or not _parts_are_known(task):
         return None
 
     try:
@@ -57,20 +73,60 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
     if task.answer is not None:
         with _reporting((*at, "answer"), findings):
             answers = tuple(required_texts("answer", evaluator))
-    floor = study.thresholds_of(name).min_examples_per_value
+    groups, held = np.arange(len(table.rows)), {}
+    if task.split.by is not None:
+        with _reporting((*at, "split", "by"), findings):
+            groups = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
+    targets, binned = {}, {}
     for key, concept in task.concepts.items():
-        here = (*at, "concepts", key)
+        here, probes = (*at, "concepts", key), study.probes_of(name, key)
+        # Tasks can include the same file, so its line alone does not say which is meant.
+        subject = f"`{key}` in `{name}`" if len(study.tasks) > 1 else f"`{key}`"
         with _reporting(here, findings):
-            if concept.kind == "continuous" and not concept.bins:
+            if concept.lacks_bins:
                 check_numbers(evaluator.column(key), table.describe)
-                findings.warn(here, f"no centroid probe takes `{key}`", "give it `bins`")
-            else:
+                if not probes and not _is_tested_on(study, name):
+                    hint = "add a `linear` probe, or give it `bins`"
+                    findings.warn(here, f"no probe takes `{key}`", hint)
+            elif not concept.roles:
                 codings[key] = evaluator.coding(key)
-                # Tasks can include the same file, so its line alone does not say which is meant.
-                subject = f"`{key}` in `{name}`" if len(study.tasks) > 1 else f"`{key}`"
-                _warn_of_gaps(subject, codings[key], floor, here, findings)
                 _warn_of_lookalikes(subject, codings[key], here, findings)
-    return Dataset(table, len(source.rows), prompts, answers, codings)
+                if _meets_a_floor(study, name, key):
+                    floor = study.thresholds_of(name).min_examples_per_value
+                    _warn_of_rare_values(subject, codings[key], floor, here, findings)
+            targets[key] = target_of(key, concept, evaluator, binned=False)
+            if concept.kind == "continuous" and concept.bins:
+                binned[key] = target_of(key, concept, evaluator, binned=True)
+            if empty := np.count_nonzero(~targets[key].present):
+                findings.warn(
+                    here, f"{subject} is empty in {empty:,} examples, which it leaves out"
+                )
+            if concept.roles:
+                held[key] = _held_fixed(concept.role_names, defined, table)
+    return Dataset(
+        table, len(source.rows), prompts, answers, codings, targets, binned, groups, held
+    )
+
+
+def _is_tested_on(study: Study, task: str) -> bool:
+    return any(task in getattr(probe, "test_on", ()) for probe in study.probes.values())
+
+
+def _meets_a_floor(study: Study, task: str, name: str) -> bool:
+    """Whether a centroid probe takes the concept, or one that it is related to."""
+    takers = [key for key, c in study.tasks[task].concepts.items() if name in c.related]
+    probes = [probe for key in (name, *takers) for probe in study.probes_of(task, key)]
+    return any(isinstance(probe, CentroidProbe) for probe in probes)
+
+
+def _held_fixed(roles: tuple[str, ...], defined: dict[str, Definition], table: Table) -> Ints:
+    expression = defined["answer"].expression if "answer" in defined else None
+    # An answer that is written in the table is no function of the other columns.
+    computed = expression is not None and expression.bare_name not in table.columns
+    behind_answer = names.columns_behind(["answer"] if computed else [], defined)
+    others = sorted((behind_answer - names.columns_behind(roles, defined)) & set(table.columns))
+    rows = [str([table.columns[name][i] for name in others]) for i in range(len(table.rows))]
+    return np.unique(rows, return_inverse=True)[1]
 
 
 @contextmanager
@@ -82,10 +138,11 @@ def _reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
         findings.error(at, error.message, error.hint)
 
 
-def _joints_are_known(task: Task) -> bool:
+def _parts_are_known(task: Task) -> bool:
     parts = {part for concept in task.concepts.values() for part in concept.joint or ()}
-    coded = {name for name, c in task.concepts.items() if c.kind == "categorical" or c.bins}
-    return parts <= coded
+    coded = {name for name, c in task.concepts.items() if not (c.lacks_bins or c.roles)}
+    roles = {role for concept in task.concepts.values() for role in concept.role_names}
+    return parts | (roles & set(task.concepts)) <= coded
 
 
 def _read_source(
@@ -132,11 +189,9 @@ def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings)
     return table.take(sorted(order[:size].tolist()))
 
 
-def _warn_of_gaps(
+def _warn_of_rare_values(
     subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings
 ) -> None:
-    if empty := np.count_nonzero(coding.codes == EMPTY):
-        findings.warn(at, f"{subject} is empty in {empty:,} examples, which it leaves out")
     counts = np.bincount(coding.codes[coding.codes != EMPTY], minlength=len(coding.labels))
     rare = [coding.labels[index] for index in np.flatnonzero((counts > 0) & (counts < floor))]
     if np.count_nonzero(counts >= floor) < 2:

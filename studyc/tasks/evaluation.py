@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from studyc.errors import UserError
+from studyc.spec.concept import Concept
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.expressions import Expression
 from studyc.spec.study import Task
@@ -44,7 +45,7 @@ class Evaluator:
 
     def coding(self, name: str) -> Coding:
         if name not in self._codings:
-            concept = self._task.concepts[name]
+            concept = self._task.concepts.get(name, Concept())  # a role may be a bare column
             try:
                 self._codings[name] = (
                     concepts.joint([self.coding(part) for part in concept.joint])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from studyc.errors import UserError, first_line
-from studyc.spec.source import read_text, spelled
+from studyc.spec.source import ENCODING_HINT, read_text, spelled
 from studyc.spec.study import Examples
 from studyc.tasks.table import Column, Table, from_rows
 
@@ -19,7 +19,6 @@ Line = tuple[int, list[str]]
 _DELIMITERS = ",;\t|"
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_ENCODING_HINT = "save it as UTF-8, or state its encoding, such as `encoding: cp1252`"
 
 
 def read_table(spec: Examples, warn: Callable[[str], None]) -> Table:
@@ -31,7 +30,7 @@ def read_table(spec: Examples, warn: Callable[[str], None]) -> Table:
     if suffix not in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"):
         hint = "save it as .csv, .tsv, .json, .jsonl or .parquet"
         raise UserError(f"{path} is no kind of table that studyc reads", hint)
-    text = read_text(path, spec.encoding, _ENCODING_HINT)
+    text = read_text(path, spec.encoding, ENCODING_HINT)
     if "json" in suffix:
         return _read_json(path, text, by_line=suffix != ".json")
     return _read_delimited(path, text, spec, warn)

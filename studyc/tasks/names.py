@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -52,12 +53,27 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
     if task.examples.where is not None:
         used += [(n, (*at, "examples", "where")) for n in Expression(task.examples.where).names]
     used += [(name, (*at, "examples", "text")) for name in task.examples.text]
-    used += [(name, (*at, "concepts", name)) for name in task.concepts if name not in defined]
+    for name, concept in task.concepts.items():
+        here = (*at, "concepts", name)
+        used += [(role, (*here, "roles")) for role in concept.role_names]
+        if name not in defined and not concept.roles:
+            used.append((name, here))
+    if task.split.by is not None:
+        used.append((task.split.by, (*at, "split", "by")))
     if task.answer is not None and "answer" not in defined:
         used.append(("answer", (*at, "answer")))
     for variant, template in task.prompt.items():
         used += [(name, (*at, "prompt", variant)) for name in template_fields(template)]
     return used
+
+
+def columns_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[str]:
+    """The names that these are computed from, and that are not computed themselves."""
+    return {
+        source
+        for name in names
+        for source in (columns_behind(defined[name].reads, defined) if name in defined else {name})
+    }
 
 
 def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
@@ -95,17 +111,22 @@ def check_names(
         sound = False
 
     fields = [*columns, *defined]
+    structured = {name for name, concept in task.concepts.items() if concept.roles}
     # A name whose own entry is at fault has been reported there.
     excused = {*task.concepts} if not findings.is_damaged(at) else _written_names(at, findings)
     for name, here in uses(task, at, defined):
         in_expression = here[2] != "prompt" and here[2:] != ("concepts", name)
-        if name in fields or (in_expression and (name in task.constants or name in FUNCTIONS)):
+        by_name = here[2:] == ("split", "by") or (here[2], *here[4:]) == ("concepts", "roles")
+        is_global = name in task.constants or name in FUNCTIONS
+        if name in fields or (in_expression and is_global and not by_name):
             continue
         sound = False
-        if here[2:] == ("concepts", name):
+        if name in structured and not by_name:
+            findings.error(here, f"`{name}` is structured, and has no one value", "name a role")
+        elif here[2:] == ("concepts", name):
             message = f"the concept `{name}` has no `value`, and no column has its name"
             findings.error(here, message, suggest(name, columns, "columns"), at_key=True)
-        elif name not in excused:
+        elif name not in excused or here[2] == "split":
             what = f"unknown name `{name}`" if in_expression else f"`{{{name}}}` is no column"
             known = [*fields, *task.constants] if in_expression else fields
             findings.error(here, what, suggest(name, known, "columns and concepts"))

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from scipy.stats import false_discovery_control
 
 import studyc
-from studyc.spec.study import Diagnostic
+from studyc.spec.probes import Diagnostic
 from tests.support import (
     QUICK,
     built_study,

@@ -1,0 +1,52 @@
+-- Summaries of trained probes in the last completed run. Comments work as in schema.sql.
+
+CREATE MACRO widths_of(role_dim, row_dim, column_dim, filler_dim) AS
+    nullif(concat_ws(' × ', role_dim, row_dim, column_dim, filler_dim), '');
+
+-- Each trained probe's main figures on its own task, side by side.
+CREATE VIEW trained_summary AS
+SELECT
+    scores.* EXCLUDE (test_task, reason),
+    concat_ws(' · ', model, task, nullif(prompt, 'default'),
+        CASE WHEN read_at NOT IN ('last', 'all', 'stored') THEN read_at END,
+        concept) AS subject, -- The model, task and concept, and any other prompt or position.
+    widths_of(role_dim, row_dim, column_dim, filler_dim) AS widths, -- A TPR probe's, as text.
+    mean_cosine, -- The mean of its effective_cosines.
+    gap_r2,
+    adjacent_share, -- The share of adjacent roles in neighbours.
+    row_number() OVER (
+        PARTITION BY model, task, prompt, read_at, probe, concept
+        ORDER BY validation_loss NULLS LAST, trained_probe
+    ) = 1 AS featured, -- Whether these are the probe's layer and widths of least validation loss.
+    reason -- Why there is no score, or what lowers it.
+FROM scores
+LEFT JOIN (SELECT trained_probe, validation_loss FROM trainings) USING (trained_probe)
+LEFT JOIN (SELECT trained_probe, avg(cosine) AS mean_cosine FROM effective_cosines GROUP BY ALL) USING (trained_probe)
+LEFT JOIN (SELECT trained_probe, gap_r2 FROM gap_fits) USING (trained_probe)
+LEFT JOIN (SELECT trained_probe, share AS adjacent_share FROM neighbours WHERE relation = 'adjacent') USING (trained_probe)
+WHERE test_task = task
+ORDER BY trained_probe;
+
+-- The mean errors of each intervention, side by side.
+CREATE VIEW intervention_summary AS
+SELECT
+    intervention, -- The intervention's name.
+    model,
+    task,
+    prompt,
+    read_at,
+    concept,
+    probe,
+    widths_of(role_dim, row_dim, column_dim, filler_dim) AS widths,
+    roles_changed,
+    max(n_examples) AS n_examples, -- Edits of test examples.
+    max(mean_errors) FILTER (directions = 'none') AS no_edit, -- With no shift.
+    max(mean_errors) FILTER (directions = 'probe' AND scaling = 'best') AS best_scale, -- At each example's best scales.
+    max(mean_errors) FILTER (directions = 'probe' AND scaling = 'fixed') AS fixed_scale, -- At the fixed scale.
+    max(scale) FILTER (directions = 'probe') AS scale,
+    max(mean_errors) FILTER (directions = 'random' AND scaling = 'best') AS random_best_scale, -- Random directions, at their best scales.
+    max(mean_errors) FILTER (directions = 'random' AND scaling = 'fixed') AS random_fixed_scale, -- Random directions, at their fixed scale.
+    max(reason) AS reason -- Why nothing was edited.
+FROM interventions
+GROUP BY ALL
+ORDER BY ALL;

@@ -1,0 +1,209 @@
+"""Scores trained probes on held-out examples, beside the majority class and a shuffled control."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from studyc.methods.arrays import LEFT_OUT, Ints
+from studyc.methods.trained.geometry import principal_components
+from studyc.methods.trained.readout import Singles
+from studyc.steps.base import Artifact, Context, Row, Step
+from studyc.steps.trained.feeds import GameFeed, Sample
+from studyc.steps.trained.training import FedStep, Train, by_feed
+from studyc.steps.views import leading_axes
+from studyc.tasks.targets import Structure
+
+_MOVE_SHOWN = 30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Score(FedStep):
+    kind = "score"
+
+    probe: Train
+    control: Train | None
+    structure: Structure
+    tested: Structure
+    """That of the feed's concept, which under transfer is another task's."""
+    svd_ranks: tuple[int, ...]
+    predictions: bool
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        for group in by_feed(steps):
+            tallies: dict[Self, _Regression | _Classification] = {}
+            for step in group:
+                if reason := context.read(step.probe).reason or step.feed.why_empty(context):
+                    yield step, _declined(reason)
+                else:
+                    kind = _Classification if step.structure.fillers else _Regression
+                    tallies[step] = kind(step, context)
+            for sample in group[0].feed.samples(context) if tallies else ():
+                layers = {step.layer for step in tallies}
+                x = {layer: part.cpu().numpy() for layer, part in sample.read(layers).items()}
+                for step, tally in tallies.items():
+                    tally.add(x[step.layer], sample)
+            yield from ((step, tally.artifact()) for step, tally in tallies.items())
+
+
+def weights_file(digest: str) -> str:
+    """Named by content, so that the file which an earlier run's scores name stays what it was."""
+    return f"weights/{digest}.safetensors"
+
+
+def _declined(reason: str) -> Artifact:
+    return Artifact(tables={"scores": [{"reason": reason}]}, reason=reason)
+
+
+class _Tally:
+    def __init__(self, step: Score, context: Context) -> None:
+        self.step, self.trained = step, context.read(step.probe)
+        self.file = weights_file(context.digest(step.probe))
+        self.probe, self.control = step.probe.readout(context), None
+        if step.control is not None and context.read(step.control).reason is None:
+            self.control = step.control.readout(context)
+        self.width = self.probe.weights.shape[-1]
+        self.tables: dict[str, list[Row]] = {"predictions": []}
+        self.n_test = self.n_repeats = 0
+
+    def artifact(self) -> Artifact:
+        if not self.n_test:
+            return _declined("the probe was fitted to the activation of every test example")
+        training = self.trained.row("trainings")
+        row = {
+            "n_parameters": self.step.probe.design.n_parameters(self.width),
+            "n_train": training["n_train"],
+            "n_test": self.n_test,
+            "n_repeats": self.n_repeats,
+            "converged": training.get("converged"),
+            "weights": self.file,
+        }
+        scores = [row | self._scores()]
+        return Artifact(tables=self.tables | {"scores": scores})
+
+    def _meet(self, sample: Sample) -> None:
+        self.n_test += int(sample.fresh.sum())
+        self.n_repeats += int((~sample.fresh).sum())
+
+    def _scores(self) -> Row:
+        raise NotImplementedError
+
+
+class _Regression(_Tally):
+    def add(self, x: Singles, sample: Sample) -> None:
+        """A table's test examples come in one sample."""
+        self._meet(sample)
+        x, actual = x[sample.fresh], sample.values[sample.fresh, 0]
+        predicted = self.probe(x)[:, 0, 0]
+        self.found = {"r2": _r2(actual, predicted)}
+        if self.control is not None:
+            shuffled = sample.shuffled[sample.fresh, 0]
+            self.found["control_r2"] = _r2(shuffled, self.control(x)[:, 0, 0])
+        if self.step.predictions:
+            self.tables["predictions"] = [
+                {"example": example, "number": number, "predicted_number": guess}
+                for example, number, guess in zip(
+                    sample.examples[sample.fresh], actual, predicted, strict=True
+                )
+            ]
+
+    def _scores(self) -> Row:
+        return self.found | (
+            {}
+            if self.found["r2"] is not None
+            else {"reason": "the test examples all have one value"}
+        )
+
+
+def _r2(actual: Any, predicted: Any) -> float | None:
+    if not len(actual) or not np.ptp(actual):
+        return None
+    return float(1 - np.mean((actual - predicted) ** 2) / actual.var())
+
+
+class _Classification(_Tally):
+    def __init__(self, step: Score, context: Context) -> None:
+        super().__init__(step, context)
+        index = {meaning: i for i, meaning in enumerate(step.structure.meanings)}
+        self.as_trained = np.array([index.get(each, LEFT_OUT) for each in step.tested.meanings])
+        self.counts, centre = self.trained.arrays["counts"], self.trained.arrays["centre"]
+        ranks = sorted({min(rank, self.counts.size, self.width) for rank in step.svd_ranks})
+        self.truncations = {rank: self.probe.truncated(rank, centre) for rank in ranks}
+        self.hits: dict[str | int, Any] = defaultdict(int)
+        """For each guesser, the examples that it gets right in each role."""
+
+    def add(self, x: Singles, sample: Sample) -> None:
+        self._meet(sample)
+        actual, fresh = self.as_trained[sample.values], sample.fresh
+        predicted = self.probe(x).argmax(-1)
+        taught = (actual != LEFT_OUT) & (self.counts[np.arange(len(self.counts)), actual] > 0)
+        right = {"probe": predicted == actual, "taught": taught}
+        right["majority"] = self.counts.argmax(-1) == actual
+        if self.control is not None:
+            right["control"] = self.control(x).argmax(-1) == self.as_trained[sample.shuffled]
+        for name, each in right.items():
+            self.hits[name] += each[fresh].sum(0)
+        self.hits["repeats"] += right["probe"][~fresh].sum(0)
+        for rank, truncated in self.truncations.items():
+            self.hits[rank] += (truncated(x).argmax(-1) == actual)[fresh].sum(0)
+
+        if self.step.predictions:
+            self.tables["predictions"] += [
+                {"example": sample.examples[i]} | row
+                for i in np.flatnonzero(fresh)
+                for row in self._compared(sample.values[i], predicted[i])
+            ]
+        if self.probe.factors and "bindings" not in self.tables and fresh.any():
+            self.tables["bindings"] = self._bindings(x, sample, predicted)
+
+    def _bindings(self, x: Singles, sample: Sample, predicted: Ints) -> list[Row]:
+        """Of the first test example, or of a position in the middle of the first game."""
+        options = np.flatnonzero(sample.fresh)
+        in_games = isinstance(self.step.feed, GameFeed)
+        shown = options[np.abs(sample.examples[options] - _MOVE_SHOWN).argmin() if in_games else 0]
+        points = leading_axes(principal_components(self.probe.unbound(x[shown])))
+        rows = zip(
+            self._compared(sample.values[shown], predicted[shown]),
+            self.step.structure.places,
+            points,
+            strict=True,
+        )
+        return [
+            {"example": sample.examples[shown]} | row | place | point for row, place, point in rows
+        ]
+
+    def _compared(self, actual: Ints, predicted: Ints) -> list[Row]:
+        own, tested = self.step.structure, self.step.tested
+        return [
+            {"role": role or None, "value": tested.fillers[a], "predicted": own.fillers[p]}
+            | {"correct": self.as_trained[a] == p}
+            for role, a, p in zip(own.roles, actual, predicted, strict=True)
+        ]
+
+    def _scores(self) -> Row:
+        shares = {name: hits / self.n_test for name, hits in self.hits.items()}
+        design = self.step.probe.design
+        self.tables["truncations"] = [
+            {"rank": rank, "n_parameters": design.n_parameters(self.width, rank)}
+            | {"accuracy": shares[rank].mean()}
+            for rank in self.truncations
+        ]
+        if design.roles > 1:
+            self.tables["role_scores"] = [
+                place | {"accuracy": shares["probe"][i], "majority_accuracy": shares["majority"][i]}
+                for i, place in enumerate(self.step.structure.places)
+            ]
+        with_repeats = (self.hits["probe"] + self.hits["repeats"]) / (self.n_test + self.n_repeats)
+        untaught = 1 - shares["taught"].mean()
+        return {
+            "accuracy": shares["probe"].mean(),
+            "accuracy_with_repeats": with_repeats.mean(),
+            "majority_accuracy": shares["majority"].mean(),
+            "control_accuracy": None if self.control is None else shares["control"].mean(),
+            "reason": f"{100 * untaught:.3g}% of the test values never occur in training"
+            if untaught
+            else None,
+        }

@@ -1,0 +1,117 @@
+"""Edits a structured concept through one probe's weights at several layers at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from studyc.methods.arrays import Floats, Ints, draws
+from studyc.methods.trained.sweeps import Sweep, Trial, randomly_turned
+from studyc.models.queries import Shifts
+from studyc.steps.base import Artifact, Context, ModelStep, Row
+from studyc.steps.trained.edits import Editor, Edits
+from studyc.steps.trained.training import Train
+from studyc.tasks.targets import Structure
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Steer(ModelStep):
+    kind = "steer"
+    batched_over = ("probe", "concept", "widths", "roles_changed")
+
+    probes: tuple[Train, ...]
+    structure: Structure
+    validation: Editor
+    test: Editor
+    roles_changed: int
+    scales: tuple[float, ...]
+    relative: bool
+    n_examples: int
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        if reason := next(filter(None, (context.read(p).reason for p in self.probes)), None):
+            return _declined(reason)
+        test, validation = (self._draw(context, part) for part in ("test", "validation"))
+        if not test.queries:
+            return _declined("no test example has such an edit")
+
+        paths: set[str] = set()
+        errors: dict[tuple[str, str | None], Ints] = {}
+        chosen: dict[tuple[str, str | None], float] = {}
+        for directions in ("probe", "random"):
+            sweep, trial = self._sweep(context, test, directions), self._trial(context, test, paths)
+            by_scale = sweep.at_each_scale(trial)
+            errors.setdefault(("none", None), by_scale[:, 0])
+            errors[directions, "best"] = sweep.fewest_errors(
+                trial, by_scale[:, 1:].min(axis=1), lambda share: context.advance(share / 2)
+            )
+            if validation.queries:
+                sweep = self._sweep(context, validation, directions)
+                tried = sweep.at_each_scale(self._trial(context, validation, paths))
+                best = int(tried[:, 1:].mean(axis=0).argmin())
+                errors[directions, "fixed"] = by_scale[:, 1 + best]
+                chosen[directions, "fixed"] = self.scales[best]
+
+        shared = {
+            "layers": [probe.layer for probe in self.probes],
+            "path": " and ".join(sorted(paths)),
+        }
+        rows = [
+            {
+                "directions": key[0],
+                "scaling": key[1],
+                "scale": chosen.get(key),
+                "n_examples": len(each),
+            }
+            | {"mean_errors": each.mean(), "success_rate": (each == 0).mean(), **shared}
+            for key, each in errors.items()
+        ]
+        return Artifact(tables={"interventions": rows, "edits": self._edit_rows(test, errors)})
+
+    def _draw(self, context: Context, part: str) -> Edits:
+        """Every probe meets the same edits."""
+        editor = self.test if part == "test" else self.validation
+        rng = draws(self.seed, "edits", part, self.roles_changed)
+        return editor.draw(context, self.roles_changed, self.n_examples, rng)
+
+    def _sweep(self, context: Context, edits: Edits, kind: str) -> Sweep:
+        changes = edits.changes.roles, edits.changes.before, edits.changes.after
+        directions = np.stack([p.readout(context).edit_directions(*changes) for p in self.probes])
+        if kind == "random":
+            directions = randomly_turned(directions, draws(self.seed, "turn", self.roles_changed))
+        return Sweep(directions, self.scales, rescaled=bool(self.probes[0].design.embeddings))
+
+    def _trial(self, context: Context, edits: Edits, paths: set[str]) -> Trial:
+        layers = tuple(probe.layer for probe in self.probes)
+        norms = [context.read(probe).row("trainings")["mean_norm"] for probe in self.probes]
+        units = np.reshape(norms, (-1, 1, 1, 1)) if self.relative else 1
+
+        def trial(examples: Ints, directions: Floats, amounts: Floats) -> Ints:
+            shifts = Shifts(
+                layers, directions.astype(np.float32), (units * amounts).astype(np.float32)
+            )
+            queries = [edits.queries[index] for index in examples]
+            outputs, path = context.model(self.weights).steer(queries, shifts, edits.read)
+            paths.add(path)
+            return np.stack(list(map(edits.errors, examples, outputs)))
+
+        return trial
+
+    def _edit_rows(self, edits: Edits, errors: dict[tuple[str, str | None], Ints]) -> list[Row]:
+        changes, names, fillers = edits.changes, self.structure.roles, self.structure.fillers
+        columns = {"errors_unedited": ("none", None), "errors_best": ("probe", "best")}
+        columns["errors_fixed"] = "probe", "fixed"
+        return [
+            {
+                "example": example,
+                "roles": [names[role] for role in changes.roles[i]],
+                "old_values": [fillers[filler] for filler in changes.before[i]],
+                "new_values": [fillers[filler] for filler in changes.after[i]],
+            }
+            | {column: errors[key][i] for column, key in columns.items() if key in errors}
+            for i, example in enumerate(changes.examples)
+        ]
+
+
+def _declined(reason: str) -> Artifact:
+    return Artifact(tables={"interventions": [{"reason": reason}]}, reason=reason)

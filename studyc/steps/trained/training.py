@@ -1,0 +1,159 @@
+"""One pass over the examples trains every probe that reads them, each stopping on its own."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, pairwise
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
+
+import numpy as np
+
+from studyc.methods.arrays import draws
+from studyc.methods.trained.readout import Design, Readout
+from studyc.methods.trained.rule import TrainingRule
+from studyc.models.checkpoints import Weights
+from studyc.steps.base import Artifact, Batch, Context, Step
+from studyc.steps.trained.feeds import Feed, GameFeed, Sample
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from studyc.methods.trained.learners import Learner
+
+F = TypeVar("F", bound="FedStep")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FedStep(Step):
+    """Steps that share a feed share its pass. A feed of games serves every layer at once."""
+
+    feed: Feed
+    layer: int
+
+    @property
+    def batch(self) -> Batch:
+        shared = {"model", "task", "prompt", "read_at", "test_task"}
+        shared |= set() if isinstance(self.feed, GameFeed) else {"layer"}
+        return Batch(self.kind, tuple(item for item in self.about.items() if item[0] in shared))
+
+    @property
+    def device(self) -> Literal["cpu", "accelerator"]:
+        return "accelerator" if isinstance(self.feed, GameFeed) else "cpu"
+
+    @property
+    def model(self) -> Weights | None:
+        reader = self.feed.reader if isinstance(self.feed, GameFeed) else None
+        return reader if isinstance(reader, Weights) else None
+
+
+def by_feed(steps: Sequence[F]) -> list[list[F]]:
+    groups: dict[Feed, list[F]] = defaultdict(list)
+    for step in steps:
+        groups[step.feed].append(step)
+    return list(groups.values())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Train(FedStep):
+    kind = "train"
+
+    validation: Feed
+    design: Design
+    shuffled: bool
+    rule: TrainingRule
+    seed: int
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        for group in by_feed(steps):
+            feeds = group[0].feed, group[0].validation
+            if reason := feeds[0].why_empty(context) or feeds[1].why_empty(context):
+                yield from ((step, Artifact(reason=reason)) for step in group)
+            else:
+                yield from _Run(group, context).results()
+
+    def readout(self, context: Context) -> Readout:
+        return Readout.of(context.read(self).arrays)
+
+
+class _Run:
+    def __init__(self, steps: Sequence[Train], context: Context) -> None:
+        import torch
+
+        from studyc.methods.trained.learners import LEARNERS
+
+        self.first, self.context = steps[0], context
+        layers = {step.layer for step in steps}
+        reference = next(self.first.feed.samples(context))
+        self.constant = bool((reference.values == reference.values[0]).all())
+        self.reference = reference.read(layers)
+        self.learners: dict[Train, Learner] = {}
+        for step in steps:
+            seed = int(draws(step.seed, "start", *step.design.embeddings.values()).integers(2**62))
+            kind = LEARNERS[step.design.fit]
+            self.learners[step] = kind(step.design, step.rule, self.reference[step.layer], seed)
+
+        parts = [
+            (self._read(sample, layers), torch.from_numpy(sample.fresh))
+            for sample in self.first.validation.samples(context)
+        ]
+        self.held_x = {n: torch.cat([x.pop(n)[fresh] for (x, _), fresh in parts]) for n in layers}
+        self.held_y = [torch.cat([y[k][fresh] for (_, y), fresh in parts]) for k in (0, 1)]
+        self.counts = np.zeros((self.first.design.roles, self.first.design.fillers), dtype=np.int64)
+        self.n_train = 0
+
+    def results(self) -> Iterator[tuple[Step, Artifact]]:
+        if self.constant:
+            reason = "the training examples all have one value"
+            yield from ((step, Artifact(reason=reason)) for step in self.learners)
+            return
+        feed, rule = self.first.feed, self.first.rule
+        for epoch in count():
+            samples = feed.samples(self.context, rule.batch_size, epoch)
+            for sample, following in pairwise(chain(samples, [None])):
+                assert sample is not None
+                if epoch == 0:
+                    self._count(sample)
+                x, y = self._read(sample, {step.layer for step in self.learners})
+                for step, learner in list(self.learners.items()):
+                    held = self.held_x[step.layer], self.held_y[step.shuffled]
+                    learner.learn(x[step.layer], y[step.shuffled])
+                    learner.review(*held, epoch_ends=following is None)
+                    if learner.done:
+                        yield step, self._artifact(step, self.learners.pop(step))
+                if not self.learners:
+                    return
+                self._report()
+
+    def _read(self, sample: Sample, layers: set[int]) -> tuple[dict[int, "Tensor"], list["Tensor"]]:
+        """Activations, then the true values and the shuffled ones on the same device."""
+        import torch
+
+        x = sample.read(layers)
+        labels = sample.values, sample.shuffled
+        return x, [torch.from_numpy(y).to(x[min(layers)].device) for y in labels]
+
+    def _count(self, sample: Sample) -> None:
+        self.n_train += len(sample.values)
+        if sample.values.dtype.kind == "i":
+            slots = sample.values + np.arange(0, self.counts.size, self.counts.shape[1])
+            self.counts += np.bincount(slots.ravel(), minlength=self.counts.size).reshape(
+                self.counts.shape
+            )
+
+    def _report(self) -> None:
+        """Only a stream's length is worth a guess: a table's probes stop when they will."""
+        feed, rule = self.first.feed, self.first.rule
+        if isinstance(feed, GameFeed):
+            per_epoch = -(-feed.games.sizes["train"] // rule.batch_size)
+            most = min(rule.max_steps, per_epoch * (rule.max_epochs or rule.max_steps))
+            self.context.advance(len(self.learners) / most)
+
+    def _artifact(self, step: Train, learner: "Learner") -> Artifact:
+        readout, reference = learner.readout(), self.reference[step.layer]
+        if not np.isfinite(readout.weights).all():
+            return Artifact(reason="training diverged: lower `learning_rate`, or `standardize`")
+        row = learner.record | {"n_train": self.n_train}
+        row["mean_norm"] = reference.double().norm(dim=1).mean().item()
+        arrays = {"centre": learner.centre.cpu().numpy(), "counts": self.counts}
+        return Artifact(readout.arrays | arrays, {"trainings": [row]})

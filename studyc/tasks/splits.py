@@ -1,0 +1,48 @@
+"""Splits examples into those that train a probe, those that stop it and those that score it."""
+
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+Part: TypeAlias = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = get_args(Part)
+
+
+def part_sizes(
+    count: int, validation: float | None, test: float | None, most: tuple[int, int] | None = None
+) -> dict[Part, int]:
+    """From shares or counts. `most` caps the two defaults. Training gets what is left, if any."""
+
+    def size(stated: float | None, share: float, cap: int) -> int:
+        if stated is None:
+            return max(1, min(cap, round(share * count)))
+        return stated if isinstance(stated, int) else max(1, round(stated * count))
+
+    caps = most or (count, count)
+    held = size(validation, 0.1, caps[0]), size(test, 0.2, caps[1])
+    return {"train": count - sum(held), "validation": held[0], "test": held[1]}
+
+
+def join_groups(groups: NDArray[np.int64], identities: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Numbers the largest sets of examples that are linked by a group or by an activation."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = len(groups)
+
+    def firsts(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return first[inverse]
+
+    ends = np.tile(np.arange(count), 2), np.concatenate([firsts(groups), firsts(identities)])
+    links = coo_array((np.ones(2 * count), ends), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def assign_parts(
+    groups: NDArray[np.int64], sizes: dict[Part, int], rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """Each example's index into `PARTS`. Groups are numbered from 0, and `sizes` counts them."""
+    parts = np.repeat(np.arange(len(PARTS)), [sizes[part] for part in PARTS])
+    return rng.permutation(parts)[groups]
