@@ -24,6 +24,7 @@ bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.model_speed
 	.venv-bench/bin/python -m benchmarks.statistics_speed
 	.venv-bench/bin/python -m benchmarks.scaling
+	.venv-bench/bin/python -m benchmarks.sweep_speed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -2,14 +2,11 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import studyc
-from benchmarks.timing import print_setup, timed
+from benchmarks.timing import measured_run, print_setup
 
 LAYERS = [4, 8, 16, 24, 28]
 
@@ -31,16 +28,10 @@ def measure(folder, source, tens):
         "probes": {"geometry": {"type": "centroid", "claims": ["shape"]}},
     }
     (folder / "study.yaml").write_text(json.dumps(study))
-    command = [sys.executable, "-m", "studyc", "run", "study.yaml", "--out", "run"]
-    child = subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    seconds, (_, status, usage) = timed(lambda: os.wait4(child.pid, 0))
-    assert status == 0, f"{command} failed"
+    seconds, peak = measured_run(folder / "study.yaml")
     [(steps, width)] = studyc.sql(
         folder / "run", "SELECT sum(seconds), (SELECT width FROM models) FROM timings"
     ).rows
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(
         f"{1000 * tens:>7,} examples: {seconds:.0f} s, of which steps {steps:.0f} s; "
         f"peak {peak / 1e6:,.0f} MB; one layer is {1000 * tens * width * 4 / 1e6:.0f} MB",

@@ -7,20 +7,29 @@ from pathlib import Path
 import duckdb
 
 from studyc.results.schema import create_schema
-from studyc.spec.study import CentroidProbe, Concept, Examples, Model, Study, Task
+from studyc.spec.concept import Concept
+from studyc.spec.probes import CentroidProbe, Intervention, LinearProbe, TprProbe
+from studyc.spec.study import Examples, Model, Othello, Split, Study, Synthetic, Task
 from studyc.spec.thresholds import Thresholds
 
 NOTICE = "<!-- Written by `make docs`, from {}. Edit those, not this. -->"
 SECTIONS = {
     "The study": Study,
     "A model": Model,
+    "A synthetic model": Synthetic,
     "A task": Task,
     "A task's examples": Examples,
+    "Games of Othello": Othello,
+    "A split": Split,
     "A concept": Concept,
     "A centroid probe": CentroidProbe,
+    "A linear probe": LinearProbe,
+    "A tensor-product probe": TprProbe,
+    "An intervention": Intervention,
     "Thresholds": Thresholds,
 }
 CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "setting", "probe", "concept")
+POINT_KEY = ("cell", "type", "role_dim", "row_dim", "column_dim", "filler_dim")
 
 
 def table(header, rows):
@@ -33,7 +42,7 @@ def table(header, rows):
 def default_of(field):
     if field.is_required():
         return "required"
-    if field.default in (None, (), {}) or isinstance(field.default, Thresholds):
+    if field.default in (None, (), {}) or isinstance(field.default, Thresholds | Split):
         return ""
     return "`" + json.dumps(field.default).replace('"', "") + "`"
 
@@ -68,12 +77,15 @@ def tables_page():
     parts = [
         NOTICE.format("the comments in studyc/results"),
         "# Every table of the results",
-        "A table that has `cell` also has the columns of `cells`, which are not repeated here. "
+        "A table that has `cell` also has the columns of `cells`, and one that has "
+        "`trained_probe` those of `trained_probes`; they are not repeated here. "
         "[Reading results](results.md) has example queries.",
     ]
     for (name, about), group in groupby(columns, key=lambda column: column[:2]):
         described = {column: (kind, comment) for *_, column, kind, comment in group}
         implied = CELL_KEY if "cell" in described and name != "cells" else ()
+        if "trained_probe" in described and name != "trained_probes":
+            implied += POINT_KEY
         rows = [(f"`{c}`", *facts) for c, facts in described.items() if c not in implied]
         parts += [f"## {name}", about, table(("Column", "Type", "Meaning"), rows)]
     return "\n\n".join(parts) + "\n"

@@ -44,3 +44,20 @@ def cli(capsys, tmp_path, monkeypatch):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def games_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("games")
+    study = support.write_study(folder, support.games_study(folder))
+    return studyc.run(study, out=folder / "run").folder
+
+
+@pytest.fixture(scope="session")
+def pairs_run(tmp_path_factory, built_model):
+    folder = tmp_path_factory.mktemp("pairs")
+    study = support.pairs_study(built_model)
+    edit = {"probes": ["linear", "means"], "scales": [0.01, 2, 30], "examples": 30}
+    study = support.changed(study, "interventions.edit", edit)
+    study["probes"]["means"] = {"type": "linear", "fit": "mean_difference", "svd_ranks": [1, 4]}
+    return studyc.run(support.write_study(folder, study), out=folder / "run").folder

@@ -203,3 +203,71 @@ def planted_study(folder):
         "probes": {"geometry": {"type": "centroid", "settings": ["raw", "norm"]}},
         "thresholds": dict(QUICK),
     }
+
+
+def mingpt_state(width=32, layers=2):
+    """Random weights in the layout of OthelloGPT's original checkpoint."""
+    shapes = {"tok_emb.weight": (61, width), "pos_emb": (1, 59, width), "head.weight": (61, width)}
+    maps = {"ln_f": (width,)}
+    for i in range(layers):
+        maps |= {f"blocks.{i}.{name}": (width,) for name in ("ln1", "ln2")}
+        maps |= {f"blocks.{i}.attn.{n}": (width, width) for n in ("query", "key", "value", "proj")}
+        maps |= {f"blocks.{i}.mlp.0": (4 * width, width), f"blocks.{i}.mlp.2": (width, 4 * width)}
+    for name, shape in maps.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    generator = torch.Generator().manual_seed(0)
+    state = {name: 0.3 * torch.randn(shape, generator=generator) for name, shape in shapes.items()}
+    return state | {f"blocks.{i}.attn.mask": torch.ones(1, 1, 59, 59).tril() for i in range(layers)}
+
+
+def pairs_study(model_folder):
+    """The built model's U and V as the two roles of one concept."""
+    study = built_study(model_folder)
+    study["tasks"]["read"]["concepts"] = {"u": {}, "v": {}, "pair": {"roles": ["u", "v"]}}
+    study["probes"] = {
+        "linear": {"type": "linear", "predictions": True, "svd_ranks": [1, 4]},
+        "tpr": {"type": "tpr", "role_dim": [1, 2], "filler_dim": 2, "compare_to": "linear"},
+    }
+    study["thresholds"] = {"validate_every": 20, "patience": 2, "max_steps": 150}
+    return study
+
+
+def games_study(folder):
+    """A random model of OthelloGPT's design and both baselines, on a few games."""
+    torch.save(mingpt_state(), folder / "gpt.ckpt")
+    code = {"synthetic": {"concept": "board", "width": 160}}
+    split = {"validation": 8, "test": 20}
+    return {
+        "studyc": 1,
+        "name": "games",
+        "models": {
+            "gpt": {"source": str(folder / "gpt.ckpt"), "tasks": ["played"]},
+            "code": code,
+        },
+        "tasks": {
+            "played": {"examples": {"othello": {"games": 188}}, "split": split},
+            "ood": {
+                "examples": {"othello": {"games": 188, "boards": "independent"}},
+                "split": split,
+            },
+        },
+        "probes": {
+            "linear": {"type": "linear", "svd_ranks": [8, 500]},
+            "bilinear": {
+                "type": "tpr",
+                "role_dim": [8, 64],
+                "compare_to": "linear",
+                "control": False,
+            },
+            "trilinear": {"type": "tpr", "models": ["gpt"], "row_dim": [2, 3], "column_dim": 2},
+        },
+        "interventions": {
+            "edit": {
+                "probes": ["linear", "trilinear"],
+                "roles_changed": [1, 2],
+                "scales": [1, 3],
+                "examples": 6,
+            }
+        },
+        "thresholds": {"batch_size": 4, "max_epochs": 2},
+    }

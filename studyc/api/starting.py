@@ -11,13 +11,15 @@ from studyc.spec.study import Study
 
 
 def init(example: str = "starter", folder: str | PathLike[str] = ".") -> Path:
-    """Copies a shipped study into `folder`, with the files that it includes. Returns its path."""
+    """Copies a shipped study into `folder`, with the files that it needs. Returns its path."""
     studies = {path.stem: path for path in sorted(shipped("studies").glob("*.yaml"))}
     if example not in studies:
         raise UserError(f"there is no example `{example}`", suggest(example, studies, "examples"))
     source = studies[example]
-    tasks = load_study(source).study.tasks.values()
-    names = [source.name, *dict.fromkeys(name for task in tasks for name in task.include)]
+    study = load_study(source).study
+    names = [source.name, *(name for task in study.tasks.values() for name in task.include)]
+    for model in filter(None, (model.source for model in study.models.values())):
+        names += [f"{model}/{file.name}" for file in (source.parent / model).glob("*")]
     copies = {Path(folder, name): (source.parent / name).read_bytes() for name in names}
     for path, content in copies.items():
         if path.exists() and path.read_bytes() != content:

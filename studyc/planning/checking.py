@@ -1,5 +1,6 @@
 """Everything that can be known about a study without a model or a network."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def check_study(path: Path) -> CheckedStudy:
         tasks = study.tasks_of(name)
         if model.synthetic is not None:
             check_layers(study, name, [0], findings)
+        elif model.layers is not None:
+            _check_edited_layers(study, name, model.layers, findings)
         stored = model.activations is not None and Path(model.activations).is_file()
         if stored and len(tasks) == 1 and tasks[0] in datasets:
             try:
@@ -74,11 +77,14 @@ def check_layers(study: Study, model: str, available: list[int], findings: Findi
             findings.error(
                 ("models", model, "layers", index), f"`{model}` has no layer {layer}", hint
             )
-    read = set(study.models[model].layers or available)
+    _check_edited_layers(study, model, study.models[model].layers or available, findings)
+
+
+def _check_edited_layers(study: Study, model: str, read: Sequence[int], findings: Findings) -> None:
     for name, intervention in study.interventions.items():
         probes = [study.probes[key] for key in intervention.probes if key in study.probes]
         edited = {edit[0] for probe in probes for edit in study.edited_by(probe)}
-        for layer in set(intervention.layers or ()) - read if model in edited else ():
+        for layer in set(intervention.layers or ()) - set(read) if model in edited else ():
             hint = "an intervention edits only layers that its models read"
             findings.error(
                 ("interventions", name, "layers"), f"`{model}` reads no layer {layer}", hint

@@ -132,8 +132,11 @@ def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: 
         findings.error(location, message, COMMA_HINT if cut else hint, at_key=True)
     elif kind == "missing" and isinstance(location[-1], str):
         hint = "begin the file with `studyc: 1`" if key == "studyc" else f"add `{key}:` here"
-        if not (beside_typo and _is_typo_of(key, given)):
+        typo = next((name for name in given if _is_typo_of(key, name)), None)
+        if typo is None or not (beside_typo or key == "type"):
             findings.error(location, f"`{key}` is missing", hint, at_key=True)
+        elif not beside_typo:  # a probe's other keys are not read without its `type`
+            findings.error((*location[:-1], typo), *unknown("key", typo, [key]), at_key=True)
     elif isinstance(cause := error.get("ctx", {}).get("error"), Invalid):
         findings.error(location, str(cause), cause.hint)
     elif location == ("studyc",):
@@ -147,8 +150,8 @@ def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: 
         findings.error(location, f"`{key}` {_expectation(error)}", _shape_hint(error))
 
 
-def _is_typo_of(key: str, written: dict[str, Any]) -> bool:
-    return suggest(key, written, "").startswith("did you mean")
+def _is_typo_of(key: str, written: str) -> bool:
+    return suggest(key, [written], "").startswith("did you mean")
 
 
 def _expectation(error: ErrorDetails) -> str:

@@ -81,7 +81,7 @@ class _TrainedProbe(_Probe):
     bias: bool | None = None
     """Whether it has an intercept. By default only for a concept without `roles`."""
     standardize: bool | None = None
-    """Whether it is trained on coordinates of unit scale. By default, except on games."""
+    """Whether loud coordinates are scaled down for training. By default, except in games."""
     control: bool = True
     """Also trains it on shuffled labels, which doubles the cost."""
     predictions: bool = False

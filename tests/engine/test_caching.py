@@ -10,7 +10,7 @@ from studyc.engine import cache
 from studyc.engine.keys import recipe_of
 from studyc.spec.thresholds import Thresholds
 from studyc.steps.base import Artifact
-from tests.support import built_study, changed, write_study
+from tests.support import built_study, changed, games_study, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"
 STAGES = {"shape", "tier", "ownership", "causal_use", "verdicts"}
@@ -119,6 +119,13 @@ def test_the_plan_says_why_a_step_reruns(first, built_model, tmp_path):
 
 def test_every_threshold_reaches_a_key_or_a_view(built_model, tmp_path):
     study = changed(built_study(built_model), "probes.geometry.diagnostics", True)
+    games = games_study(tmp_path)
+    study["models"]["built"]["tasks"], study["thresholds"]["max_epochs"] = ["read"], 1
+    study["models"]["gpt"], study["tasks"]["played"] = (
+        games["models"]["gpt"],
+        games["tasks"]["played"],
+    )
+    study["probes"]["tpr"] = {"type": "tpr"}
 
     def recipes(study):
         steps = prepare(write_study(tmp_path, study), None, "cpu", must_reach=True).plan.steps

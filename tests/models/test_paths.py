@@ -1,5 +1,9 @@
 """Every path of every architecture, held to one prompt at a time through transformers itself."""
 
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +11,8 @@ import transformers
 
 from studyc.errors import UserError
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Query
+from studyc.models.network import hidden_of, with_hidden
+from studyc.models.queries import Edit, Query, Shifts
 from tests.support import ARCHITECTURES, orthonormal, tiny_model
 
 PLAIN_ONLY = {"gemma3-window", "mistral-window", "bloom-alibi", "mamba"}
@@ -155,3 +160,26 @@ def test_an_encoder_is_refused():
     )
     with pytest.raises(UserError, match="not causal"):
         LanguageModel(transformers.BertLMHeadModel(config))
+
+
+@pytest.mark.parametrize("trials", [3, 70])
+@pytest.mark.parametrize("name", ["gpt2-short", "llama", "bloom-alibi"])
+def test_steering_gives_what_hooks_give_one_trial_at_a_time(name, trials):
+    module, rng = tiny_model(name), np.random.default_rng(0)
+    queries = [Query(tuple(range(1, n)), (7, 8)[: n % 3], (n - 3,), True) for n in (5, 6, 7, 40)]
+    drawn = rng.normal(size=(2, 4, 2, 32)), rng.normal(size=(2, 4, trials, 2))
+    shifts, model = Shifts((1, 3), *(each.astype("f") for each in drawn)), LanguageModel(module)
+    found, path = model.steer(queries, shifts, lambda logits: logits)
+    assert path == ("plain" if "alibi" in name else "resumed")
+
+    for (q, query), trial in product(enumerate(queries), {0, 1, trials // 2, trials - 1}):
+        with ExitStack() as stack:
+            for i, layer in enumerate(shifts.layers):
+                added = torch.zeros(len(query.tokens), 32)
+                added[query.sites] = torch.tensor(
+                    shifts.amounts[i, q, trial] @ shifts.directions[i, q]
+                )
+                hook = partial(lambda v, _, __, out: with_hidden(out, hidden_of(out) + v), added)
+                stack.enter_context(model.network.blocks[layer].register_forward_hook(hook))
+            expected = module(torch.tensor([query.tokens])).logits[0, query.scored]
+        np.testing.assert_allclose(found[q][trial], expected, atol=2e-4)

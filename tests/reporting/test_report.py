@@ -28,6 +28,19 @@ def test_the_report_comes_from_the_database_alone_and_every_chart_draws(
         assert "mark-symbol" in vl_convert.vegalite_to_svg(spec)
 
 
+@pytest.mark.parametrize("run", ["games_run", "pairs_run"])
+def test_every_figure_of_trained_probes_draws(run, request):
+    page = (request.getfixturevalue(run) / "report/index.html").read_text("utf-8")
+    assert "The four claims" not in page
+    assert ("Similarity by distance" in page) == (run == "games_run")
+    for title in ("cut to a lower rank", "by width", "Embeddings", "Gram", "The intervention edit"):
+        assert title in page
+    # Charts of one form differ only in their data.
+    for spec in {json.dumps(spec.get("spec")): spec for spec in charts(page)}.values():
+        (alt.FacetChart if "facet" in spec else alt.HConcatChart).validate(spec)
+        assert re.search("mark-(symbol|rect) role-mark", vl_convert.vegalite_to_svg(spec))
+
+
 def test_users_text_stays_text(tmp_path):
     name = "</script><b>'{{ 7 * 7 }}\\"
     study = changed(planted_study(tmp_path), "tasks.world.concepts", {name: "p"})

@@ -79,7 +79,7 @@ def invented(tmp_path_factory):
         "thresholds": [
             {"task": "t", "threshold": k, "value": str(v)}
             for k, v in Thresholds()
-            if not isinstance(v, tuple)
+            if isinstance(v, int | float)
         ],
     }
     run = {"status": "completed", "study": '{"seed": 0}'}

@@ -12,9 +12,6 @@ from torch import Tensor
 from studyc.methods.trained.readout import Design, Readout
 from studyc.methods.trained.rule import TrainingRule
 
-# A coordinate that hardly varies holds mostly rounding, which a unit scale would magnify.
-_LEAST_SCALE = 1e-3
-
 
 class Learner:
     """`x` is (examples, width), and `y` (examples, roles) holds fillers' indices or numbers."""
@@ -27,7 +24,9 @@ class Learner:
         self.centre = reference.mean(0) if design.bias else torch.zeros_like(reference[0])
         self.scale = torch.ones_like(self.centre)
         if design.standardize and (spread := (reference - self.centre).square().mean(0)).any():
-            self.scale = spread.sqrt().clamp(min=_LEAST_SCALE * spread.mean().sqrt())
+            # Loud coordinates are turned down, but quiet ones not up: their noise would come to
+            # rule the raw weights, which cosines, truncations and edits all read.
+            self.scale = spread.sqrt().clamp(min=spread.sqrt().mean())
         self._start(torch.Generator().manual_seed(seed))
 
     def learn(self, x: Tensor, y: Tensor) -> None:
