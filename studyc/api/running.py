@@ -94,7 +94,7 @@ def _export_weights(ready: Prepared) -> None:
     ledger = ready.ledger
     for export in ready.plan.exports:
         if ledger.read(export.step).reason is None:
-            path = ready.folder / weights_file(ledger.digests[export.step])
+            path = ready.folder / weights_file(ledger.digests[export.step], export.axes)
             axes = {name: json.dumps(labels) for name, labels in export.axes.items()}
             ledger.cache.export(ledger.keys[export.step], path, axes)
 

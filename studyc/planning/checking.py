@@ -42,6 +42,11 @@ def check_study(path: Path) -> CheckedStudy:
         tasks = study.tasks_of(name)
         if model.synthetic is not None:
             check_layers(study, name, [0], findings)
+            for key in set(tasks) & set(datasets):
+                coded = datasets[key].targets.get(model.synthetic.concept)
+                if coded is not None and not coded.present.any():
+                    message = f"`{model.synthetic.concept}` is empty in every example of `{key}`"
+                    findings.error(("models", name, "synthetic", "concept"), message)
         elif model.layers is not None:
             _check_edited_layers(study, name, model.layers, findings)
         stored = model.activations is not None and Path(model.activations).is_file()

@@ -94,6 +94,7 @@ class Sources:
                 "groups": dataset.groups,
                 "validation": spec.validation,
                 "test": spec.test,
+                "all_tested": not self.study.trains_on(place.task),
                 "seed": self.study.seed,
                 "size": self._count(place),
             },

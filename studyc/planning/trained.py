@@ -114,7 +114,7 @@ def _plan_point(trained: Trained, layer: int, widths: dict[str, int], number: in
     train, about = trained.train(layer, widths), trained.about(layer, widths)
     labels, shared = {"trained_probe": number}, {"probe": train, "structure": structure}
     draft.publish(train, labels)
-    draft.exports.append(Export(train, {"roles": structure.roles, "fillers": structure.fillers}))
+    draft.exports.append(Export(train, structure.axes))
 
     for place in _tested_at(trained):
         transfer = place.task != trained.place.task

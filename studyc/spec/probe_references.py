@@ -82,6 +82,8 @@ def _check_transfer(study: Study, probe: Probe, name: str, at: KeyPath, findings
             continue
         if name not in study.tasks_of(model):
             hint = "add it to the model's `tasks`, or keep the model out with `models`"
+            if study.models[model].activations:
+                hint = "stored activations are of one task; `split: {by: ...}` holds out groups"
             findings.error(at, f"the model `{model}` does not run the task `{name}`", hint)
         elif bool(task.examples.othello) != bool(other.examples.othello):
             findings.error(at, "a probe cannot pass between games and prompts", "remove it")

@@ -30,7 +30,7 @@ from studyc.spec.fields import (
     one_of,
     one_or_more,
 )
-from studyc.spec.probes import AnyProbe, Intervention, Probe
+from studyc.spec.probes import AnyProbe, CentroidProbe, Intervention, Probe
 from studyc.spec.thresholds import Thresholds
 
 Keep = Literal["correct", "all", "correct_in_all"]
@@ -287,6 +287,13 @@ class Study(Section):
             if task in dict.fromkeys(name for _, name in self.pairs_of(probe))
             and concept in self.concepts_of(probe, task)
         ]
+
+    def trains_on(self, task: str) -> bool:
+        """If not, all of the task's examples can be tested on."""
+        probes = (
+            probe for name in self.tasks[task].concepts for probe in self.probes_of(task, name)
+        )
+        return not all(isinstance(probe, CentroidProbe) for probe in probes)
 
     def edited_by(self, probe: Probe) -> list[tuple[str, str, str]]:
         """The (model, task, concept) that an intervention can edit through a probe."""

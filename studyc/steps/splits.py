@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from studyc.methods.arrays import Ints, draws
+from studyc.methods.arrays import LEFT_OUT, Ints, draws
 from studyc.steps.base import Artifact, Context, Inputs, Step
 from studyc.steps.capture import Grade
 from studyc.steps.tokenize import Site, Tokenize
@@ -40,18 +40,24 @@ class Split(Step):
     groups: Ints
     validation: float | None
     test: float | None
+    all_tested: bool
     seed: int
 
     def compute(self, context: Context) -> Artifact:
         if isinstance(self.source, Prefixes):
             contents = self.source.read(context)
         else:
-            contents = (row.tobytes() for row in context.read(self.source).arrays["activations"])
+            arrays = context.read(self.source).arrays
+            pairs = enumerate(zip(arrays["activations"], arrays["row_of"], strict=True))
+            # An example without an activation repeats no other.
+            contents = (b"%d" % i if row == LEFT_OUT else x.tobytes() for i, (x, row) in pairs)
         digests = b"".join(blake2b(content, digest_size=8).digest() for content in contents)
         identities = np.frombuffer(digests, dtype=np.int64)
         groups = join_groups(self.groups, identities)
         sizes = part_sizes(count := int(groups.max()) + 1, self.validation, self.test)
-        if sizes["train"] < 1:
+        if self.all_tested:
+            sizes = {"train": 0, "validation": 0, "test": count}
+        elif sizes["train"] < 1:
             reason = (
                 f"the examples form {count:,} group{'s' * (count > 1)} once repeated activations "
                 "stay together, which is too few for the `split`"

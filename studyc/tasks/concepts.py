@@ -86,20 +86,24 @@ def joint(parts: Sequence[Coding]) -> Coding:
     codes = np.stack([part.codes for part in parts], axis=1)
     present = (codes != EMPTY).all(axis=1)
     combinations, inverse = np.unique(codes[present], axis=0, return_inverse=True)
-    labels = tuple(
-        ", ".join(part.labels[index] for part, index in zip(parts, row, strict=True))
-        for row in combinations
-    )
+
+    def combined(names: list[tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(
+            ", ".join(own[index] for own, index in zip(names, row, strict=True))
+            for row in combinations
+        )
+
+    labels, meanings = combined([p.labels for p in parts]), combined([p.meanings for p in parts])
     joined = np.full(len(codes), EMPTY)
     joined[present] = inverse.reshape(-1)
 
     positions = np.zeros(len(combinations))
     for part, column in zip(parts, combinations.T, strict=True):
         if part.positions is None:
-            return Coding(joined, labels, None)
+            return Coding(joined, labels, None, meanings)
         digits = part.positions - part.positions[:1]
         positions = positions * (digits.max(initial=0) + 1) + digits[column]
-    return Coding(joined, labels, positions)
+    return Coding(joined, labels, positions, meanings)
 
 
 def _indices(values: Sequence[Any], levels: Sequence[Any]) -> NDArray[np.int64]:
@@ -137,5 +141,7 @@ def _binned(bins: Any, values: NDArray[np.float64]) -> Coding:
     else:
         edges = np.empty(0)
     codes = np.where(present, np.searchsorted(edges[1:-1], values, side="right"), EMPTY)
-    labels = tuple(f"{low:g} to {high:g}" for low, high in pairwise(edges))
+    distinct = len(set(edges))
+    digits = next(n for n in range(6, 18) if len({f"{edge:.{n}g}" for edge in edges}) == distinct)
+    labels = tuple(f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges))
     return Coding(codes, labels, np.arange(len(labels), dtype=float))

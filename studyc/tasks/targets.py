@@ -29,6 +29,10 @@ class Structure:
     """Roles that cannot hold every filler, and would distort a map of the others."""
 
     @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        return {"roles": self.roles, "fillers": self.fillers}
+
+    @property
     def places(self) -> list[dict[str, Any]]:
         columns = self.grid[1] if self.grid else len(self.roles)
         return [

@@ -300,3 +300,70 @@ def test_games_from_a_file_may_be_short_and_a_copy_of_a_training_game_is_not_tes
     assert rows(
         folder, "FROM intervention_summary WHERE task = 'games' AND best_scale <= fixed_scale"
     )
+
+
+@pytest.fixture
+def digits():
+    a, b, n = np.indices((10, 10, 6)).reshape(3, -1)
+    x = np.column_stack([np.eye(10)[a], np.eye(10)[b], n])
+    x += 0.05 * np.random.default_rng(0).normal(size=x.shape)
+    return x, {"a": a.tolist(), "b": b.tolist(), "n": n.tolist()}
+
+
+def test_concepts_with_the_same_codes_keep_their_own_fillers(tmp_path, digits):
+    concepts = {"size": "'big' if a < 5 else 'small'", "high": "a >= 5"}
+    folder, listed = run(tmp_path, stored_study(tmp_path, *digits, concepts)), []
+    for score in rows(folder, "FROM scores ORDER BY cell"):
+        with safe_open(folder / score["weights"], "np") as file:
+            listed.append(json.loads(file.metadata()["fillers"]))
+    assert listed == [["big", "small"], ["False", "True"]]
+
+
+def test_a_role_that_cannot_be_learned_does_not_stop_the_others(tmp_path, digits):
+    study = stored_study(tmp_path, *digits, {"ab": {"roles": ["a", "b"]}}, split={"by": "a"})
+    folder = run(tmp_path, study)
+    assert [row["accuracy"] for row in rows(folder, "FROM role_scores ORDER BY role")] == [0, 1]
+    assert rows(folder, "FROM trainings")[0]["best_step"] == QUICK["max_steps"]
+
+
+@pytest.mark.parametrize(("fit", "score"), [("trained", "r2"), ("mean_difference", "accuracy")])
+def test_an_offset_changes_no_score(tmp_path, digits, fit, score):
+    concepts = {
+        name: {"value": f"{offset} + 10 * n + a", "kind": "continuous", "bins": 6}
+        for name, offset in (("plain", 0), ("time", 1_700_000_000))
+    }
+    study = changed(stored_study(tmp_path, *digits, concepts), "probes.p.fit", fit)
+    plain, time = rows(run(tmp_path, study), "FROM scores")
+    assert time[score] == pytest.approx(plain[score], abs=1e-6)
+    assert (plain[score] > 0.95, time["n_parameters"]) == (True, plain["n_parameters"])
+
+
+def test_a_task_that_is_only_tested_on_needs_no_split_and_empty_rows_join_no_groups(tmp_path):
+    lines = [f"{g},{a},{b}" for g in range(10) for a in ("TRUE", "FALSE", "") for b in (g, g + 10)]
+    (tmp_path / "t.csv").write_text("\n".join(["g,a,b", *lines]))
+    concepts = {
+        "ab": {"roles": ["a", "b"]},
+        "a": {},
+        "twice": {"joint": ["a", "same"]},
+        "same": "a",
+    }
+    other = {"grid": {"a": [True, False], "b": "20..23"}}
+    study = {
+        "studyc": 1,
+        "name": "coded",
+        "models": {"m": {"synthetic": {"concept": "ab", "width": 200}}},
+        "tasks": {
+            "t": {"examples": {"file": "t.csv"}, "concepts": concepts, "split": {"by": "g"}},
+            "other": {"examples": other, "concepts": concepts, "split": {"by": "a"}},
+        },
+        "probes": {
+            "p": {"type": "linear", "tasks": ["t"], "concepts": ["twice"], "test_on": ["other"]}
+        },
+        "thresholds": QUICK,
+    }
+    folder = run(tmp_path, study)
+    scores = rows(folder, "SELECT n_test, accuracy FROM scores ORDER BY test_task")
+    assert scores == [{"n_test": 8, "accuracy": 1}] * 2
+    assert rows(folder, "SELECT DISTINCT split FROM splits WHERE task = 'other'") == [
+        {"split": "test"}
+    ]

@@ -109,6 +109,7 @@ FORMS = {
     "quoted.csv": lambda games: "moves\n" + "".join(f'"{", ".join(g)}"\n' for g in games),
     "passes.txt": lambda games: "\n".join(" ".join([*g[:5], "pass", *g[5:]]) for g in games),
     "tags.pgn": lambda games: "\n".join(map(pgn, games)),
+    "lines.pgn": lambda games: "".join(pgn(g, tags='[A "x]"] [B "y"] ') for g in games),
     "bare.pgn": lambda games: "".join(pgn(g, tags="") for g in games),
     "notes.PGN": lambda games: "".join(pgn(g, end="{a1\nwas better} 32-32 ; b2\n") for g in games),
 }
@@ -131,6 +132,7 @@ def test_game_files_as_people_save_them_give_the_same_games(tmp_path, name):
         ("g.txt", "f5d6c9d3\nf5d6\n", "line 1 .* has `c9` in place of a move"),
         ("g.txt", "f5d6\nlost\nf5d6\n", "line 2 .* has `lost`"),
         ("g.csv", "f5,d6,c9\n", "has `c9`"),
+        ("g.csv", "f5,d6,c4!\n", "has `c4!`"),
         ("g.csv", "f5d6,f5f6\n", "two games"),
         ("g.pgn", '[Event "x"]\n1. F5 D6\n2. C3 X\n', "line 3 .* has `x`"),
         ("g.pgn", '[A "x"]\n1. F5\n[A "y"]\n1. F5 D6\n2. H8\n', "move 3 of game 2, `h8`.*line 4"),

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from studyc.methods.arrays import LEFT_OUT
 from studyc.methods.trained.readout import Design, Readout
 from studyc.methods.trained.rule import TrainingRule
 
@@ -58,7 +59,9 @@ class Learner:
         raw = array(weights) / scale
         offset = array(bias) - raw @ array(self.centre)
         singles = {name: part.astype(np.float32) for name, part in arrays.items()}
-        return Readout(raw.astype(np.float32), offset.astype(np.float32), singles)
+        # Single precision cannot hold a number with a large offset, such as a time.
+        precision: Any = np.float64 if self.design.fit == "ridge" else np.float32
+        return Readout(raw.astype(precision), offset.astype(precision), singles)
 
 
 class Descent(Learner):
@@ -110,7 +113,9 @@ class Descent(Learner):
         if steps % rule.validate_every and not epoch_ends and not spent:
             return
         logits = self._logits(_effective(self.parameters), self._standard(x))
-        loss = -logits.log_softmax(dim=0).gather(0, y.T[None]).mean().item()
+        counted = y.T != LEFT_OUT
+        logs = logits.log_softmax(dim=0).gather(0, y.T.clamp(min=0)[None])[0]
+        loss = -(logs.where(counted, 0).sum() / counted.sum().clamp(min=1)).item()
         if loss < self._best_loss:
             self._best = {name: part.detach().clone() for name, part in self.parameters.items()}
             self._best_loss = loss

@@ -1,8 +1,10 @@
 """Scores trained probes on held-out examples, beside the majority class and a shuffled control."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
@@ -49,9 +51,10 @@ class Score(FedStep):
             yield from ((step, tally.artifact()) for step, tally in tallies.items())
 
 
-def weights_file(digest: str) -> str:
+def weights_file(digest: str, axes: Mapping[str, tuple[str, ...]]) -> str:
     """Named by content, so that the file which an earlier run's scores name stays what it was."""
-    return f"weights/{digest}.safetensors"
+    name = blake2b(json.dumps([digest, axes]).encode(), digest_size=20).hexdigest()
+    return f"weights/{name}.safetensors"
 
 
 def _declined(reason: str) -> Artifact:
@@ -61,7 +64,7 @@ def _declined(reason: str) -> Artifact:
 class _Tally:
     def __init__(self, step: Score, context: Context) -> None:
         self.step, self.trained = step, context.read(step.probe)
-        self.file = weights_file(context.digest(step.probe))
+        self.file = weights_file(context.digest(step.probe), step.structure.axes)
         self.probe, self.control = step.probe.readout(context), None
         if step.control is not None and context.read(step.control).reason is None:
             self.control = step.control.readout(context)

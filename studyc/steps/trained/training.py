@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 import numpy as np
 
-from studyc.methods.arrays import draws
+from studyc.methods.arrays import LEFT_OUT, draws
 from studyc.methods.trained.readout import Design, Readout
 from studyc.methods.trained.rule import TrainingRule
 from studyc.models.checkpoints import Weights
@@ -99,6 +99,13 @@ class _Run:
         ]
         self.held_x = {n: torch.cat([x.pop(n)[fresh] for (x, _), fresh in parts]) for n in layers}
         self.held_y = [torch.cat([y[k][fresh] for (_, y), fresh in parts]) for k in (0, 1)]
+        if self.first.design.fit == "descent":
+            # The loss on a filler that training lacks only grows, and would stop the other roles.
+            taught = torch.zeros(
+                self.first.design.fillers, self.first.design.roles, dtype=torch.bool
+            )
+            taught = taught.scatter(0, torch.from_numpy(reference.values), True)
+            self.held_y = [y.where(taught.to(y.device).gather(0, y), LEFT_OUT) for y in self.held_y]
         self.counts = np.zeros((self.first.design.roles, self.first.design.fillers), dtype=np.int64)
         self.n_train = 0
 

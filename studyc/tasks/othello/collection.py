@@ -70,7 +70,9 @@ def collect_games(study: Study, name: str, findings: Findings) -> Collection | N
             return None
         count, recorded = len(recorded), np.random.default_rng(study.seed).permutation(recorded)
     sizes = part_sizes(count, task.split.validation, task.split.test, _MOST_HELD_OUT)
-    if sizes["train"] < 1:
+    if recorded is not None and not study.trains_on(name):
+        sizes = {"train": 0, "validation": 0, "test": count}
+    elif sizes["train"] < 1:
         message = f"`validation` and `test` leave none of the {count:,} games to train on"
         findings.error((*at, "split"), message, "add games, or hold out fewer", at_key=True)
     return Collection(sizes, recorded, spec.boards, spec.labels, study.seed)

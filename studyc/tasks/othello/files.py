@@ -17,7 +17,8 @@ Record = tuple[int, str]
 _REPLAYED_AT_ONCE = 8192
 _MOVES = re.compile(r"([a-h][1-8])+")
 _LIKE_A_GAME = re.compile(r"([a-z]\d[\s,;|\"]*){3}")
-_TAG = re.compile(r"^[ \t]*\[\w+ .*", re.MULTILINE)
+_LIKE_A_MOVE = re.compile(r"[a-z](.|\d.*)")
+_TAG = re.compile(r'\[\w+ +("([^"\\\n]|\\.)*" *|[^\]\n]*)\]')
 _COMMENT = re.compile(r"\{[^}]*\}|;.*")
 _PASS = re.compile(r"\b(pass|pa|ps)\b|--")
 _PGN_WORD = re.compile(r"(?P<number>\d+)\.+|(?P<result>[\d/]+-[\d/]+|\*)|\S+")
@@ -25,7 +26,7 @@ _PGN_WORD = re.compile(r"(?P<number>\d+)\.+|(?P<result>[\d/]+-[\d/]+|\*)|\S+")
 
 def read_games(path: Path, encoding: str, warn: Callable[[str], None]) -> Moves:
     text = "\n".join(read_text(path, encoding, ENCODING_HINT).lower().splitlines())
-    is_pgn = path.suffix.lower() == ".pgn" or _TAG.search(text)
+    is_pgn = path.suffix.lower() == ".pgn" or re.search(rf"(?m)^\s*{_TAG.pattern}", text)
     records = list(_pgn_records(text, path) if is_pgn else _row_records(text, path, warn))
     if not records:
         raise UserError(f"{path} holds no games", "write a game in each row, such as `f5d6c3`")
@@ -87,11 +88,8 @@ def _row_records(text: str, path: Path, warn: Callable[[str], None]) -> Iterator
                 raise UserError(f"line {number} of {path} holds two games", "give each a row")
             yield number, games[0]
         elif places:  # a move in each cell
-            if strays := [
-                c
-                for c in cells[places[0] :]
-                if len(c) == 2 and c[0].isalpha() and not _MOVES.match(c)
-            ]:
+            alike = [cell for cell in cells[places[0] :] if _LIKE_A_MOVE.fullmatch(cell)]
+            if strays := [cell for cell in alike if not _MOVES.fullmatch(cell)]:
                 raise _no_move(number, path, strays[0])
             yield number, "".join(cells[index] for index in places)
         elif started:
