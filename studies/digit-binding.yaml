@@ -7,6 +7,8 @@ models:
   smol:
     source: HuggingFaceTB/SmolLM2-360M-Instruct
     layers: [4, 8, 12, 16, 20, 24, 28]
+  # A code with nothing shared between places: what the probes find here is their own doing.
+  random_coding: {synthetic: {concept: digits, width: 960}}
 
 tasks:
   addition:

@@ -202,12 +202,18 @@ def binding(results: Results, trained: int) -> Any:
 def edits(results: Results, intervention: str) -> Any:
     directions = alt.Scale(domain=["probe", "random", "none"], range=[*COLOURS[:2], "#888"])
     dashes = alt.Scale(domain=["fixed", "best"], range=[[1, 0], [4, 3]])
-    lines = _lines().encode(
-        x=alt.X("roles_changed:O", title="roles changed", axis=_FLAT),
-        y=alt.Y("mean_errors:Q", title="mean errors"),
-        color=alt.Color("directions:N", scale=directions, legend=alt.Legend(orient="top")),
-        strokeDash=alt.StrokeDash("scaling:N", scale=dashes, legend=alt.Legend(orient="top")),
-        tooltip=["directions:N", "scaling:N", alt.Tooltip("mean_errors:Q", format=".3f")],
+    shapes = alt.Scale(domain=["fixed", "best"], range=["circle", "triangle-down"])
+    lines = (
+        alt.Chart()
+        .mark_line(point={"size": 60})
+        .encode(
+            x=alt.X("roles_changed:O", title="roles changed", axis=_FLAT),
+            y=alt.Y("mean_errors:Q", title="mean errors"),
+            color=alt.Color("directions:N", scale=directions, legend=alt.Legend(orient="top")),
+            strokeDash=alt.StrokeDash("scaling:N", scale=dashes, legend=None),
+            shape=alt.Shape("scaling:N", scale=shapes, legend=alt.Legend(orient="top")),
+            tooltip=["directions:N", "scaling:N", alt.Tooltip("mean_errors:Q", format=".3f")],
+        )
     )
     return _drawn(lines, results.query(_EDITS, intervention).records(), width=230)
 

@@ -45,6 +45,7 @@ class Compare(Analysis):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Embeddings(Analysis):
     kind = "embeddings"
+    version = 2
 
     isomap_neighbours: int
 
@@ -75,7 +76,9 @@ class Embeddings(Analysis):
                     {"embedding": name, "first": i, "second": j, "cosine": cosine}
                     for (i, j), cosine in np.ndenumerate(geometry.cosines(embedding))
                 ]
-        return Artifact(tables=tables | (_on_grid(roles, structure.grid) if structure.grid else {}))
+        if structure.grid and max(structure.grid) > 2:  # or all roles are adjacent
+            tables |= _on_grid(roles, structure.grid)
+        return Artifact(tables=tables)
 
 
 def _spectrum(name: str, embedding: Floats) -> list[Row]:

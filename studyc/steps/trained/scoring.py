@@ -24,6 +24,7 @@ _MOVE_SHOWN = 30
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Score(FedStep):
     kind = "score"
+    version = 2
 
     probe: Train
     control: Train | None
