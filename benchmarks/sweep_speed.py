@@ -1,6 +1,6 @@
 """A sweep of TPR probes in one pass over the games, against a loop that reruns the model for each.
 
-Then the peak memory of a whole run, at some games and at ten times as many.
+Before that, the peak memory of a whole run, at some games and at ten times as many.
 """
 
 import argparse
@@ -78,6 +78,11 @@ def main():
     parser.add_argument("--games", type=int, default=5120)
     games = parser.parse_args().games
     print_setup("transformers")
+    for count in (games, 10 * games):
+        with TemporaryDirectory() as name:
+            seconds, peak = measured_run(write_study(Path(name), count, [52]))
+        print(f"{count:>7,} games: {seconds:.0f} s, peak {peak / 1e6:,.0f} MB", flush=True)
+
     plain, accuracies = timed(lambda: plain_sweep(games))
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -91,10 +96,6 @@ def main():
         f"mean accuracy {np.mean(accuracies):.1%} and {accuracy:.1%}",
         flush=True,
     )
-    for count in (games, 10 * games):
-        with TemporaryDirectory() as name:
-            seconds, peak = measured_run(write_study(Path(name), count, [52]))
-        print(f"{count:>7,} games: {seconds:.0f} s, peak {peak / 1e6:,.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

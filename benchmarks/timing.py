@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import subprocess
 import sys
 from importlib.metadata import version
@@ -25,6 +26,8 @@ def measured_run(study):
     )
     seconds, (_, status, usage) = timed(lambda: os.wait4(child.pid, 0))
     assert status == 0, f"{command} failed"
+    # A child starts from its parent's peak, which must not be what is measured.
+    assert usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

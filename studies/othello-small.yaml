@@ -24,7 +24,7 @@ probes:
   by_width:
     type: tpr
     models: [small]
-    role_dim: [16, 32, 40, 48, 56, 64]
+    role_dim: [16, 32, 48, 64]
     filler_dim: [1, 2]
     compare_to: linear
     control: false
@@ -43,7 +43,7 @@ interventions:
   squares:
     probes: [linear, bilinear, trilinear]
     roles_changed: 1..4
-    scales: [0.05, 0.1, 0.2, 0.4]
+    scales: [0.025, 0.05, 0.1, 0.2]
     relative: true                      # shares of each layer's mean activation length
     examples: 200
 

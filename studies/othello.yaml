@@ -4,7 +4,7 @@ studyc: 1
 name: othello
 
 models:
-  othello_gpt: {source: NeelNanda/Othello-GPT-Transformer-Lens, tasks: [games]}
+  othello_gpt: {source: NeelNanda/Othello-GPT-Transformer-Lens, layers: 0..7, tasks: [games]}
   # The baselines need no model: each sums a random vector for every square's colour.
   random_coding: {synthetic: {concept: board, width: 512}, tasks: [games]}
   ood: {synthetic: {concept: board, width: 512}, tasks: [scrambled]}

@@ -211,7 +211,7 @@ def edits(results: Results, intervention: str) -> Any:
             y=alt.Y("mean_errors:Q", title="mean errors"),
             color=alt.Color("directions:N", scale=directions, legend=alt.Legend(orient="top")),
             strokeDash=alt.StrokeDash("scaling:N", scale=dashes, legend=None),
-            shape=alt.Shape("scaling:N", scale=shapes, legend=alt.Legend(orient="top")),
+            shape=alt.Shape("scaling:N", scale=shapes, legend=None),
             tooltip=["directions:N", "scaling:N", alt.Tooltip("mean_errors:Q", format=".3f")],
         )
     )

@@ -39,7 +39,9 @@ def test_from_run_to_query(cli, tmp_path, built_model):
     assert cli("report", "runs/built")[0] == 0
 
 
-@pytest.mark.parametrize("example", ["starter", "quickstart", "arithmetic-small"])
+@pytest.mark.parametrize(
+    "example", ["starter", "quickstart", "arithmetic-small", "digit-binding", "othello-small"]
+)
 def test_init_writes_a_study_that_checks(cli, example):
     assert cli("init", example)[:2] == (0, f"{example}.yaml\n")
     assert cli("check", f"{example}.yaml")[0] == 0
