@@ -16,6 +16,7 @@ from studyc.planning.checking import check_study
 
 PERMUTATIONS = 1000
 STAGES = ("decodability", "shape", "tier", "ownership")
+STRICT = ("strict_shape", "strict_ownership")
 
 
 def plain_null(x, codes, permutations, rng):
@@ -61,8 +62,9 @@ def main():
             query = "SELECT step, sum(seconds) FROM timings GROUP BY step ORDER BY 2 DESC"
             seconds = dict(studyc.sql(run.folder, query).rows)
             print("  " + ", ".join(f"{step} {s:.1f}" for step, s in seconds.items()))
-            stages = sum(seconds[step] for step in STAGES)
-            print(f"  Stages 1 to 3: {stages:.0f} s; whole run with diagnostics: {whole:.0f} s")
+            stages, strict = (sum(seconds[step] for step in steps) for steps in (STAGES, STRICT))
+            print(f"  Stages 1 to 3: {stages:.0f} s; their strict verdicts: {strict:.0f} s")
+            print(f"  whole run with diagnostics: {whole:.0f} s")
             print(" ", studyc.sql(run.folder, "FROM funnel").records()[0], flush=True)
 
 

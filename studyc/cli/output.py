@@ -101,7 +101,10 @@ def _shown(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.6g}"
-    text = "–" if value in (None, "") else str(value)
+    return printable("–" if value in (None, "") else str(value))
+
+
+def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 

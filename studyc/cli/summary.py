@@ -5,19 +5,30 @@ from functools import partial
 
 from studyc import api
 from studyc.api.running import Run
-from studyc.cli.output import Format, print_result, tell, warn
+from studyc.cli.output import Format, print_result, printable, tell, warn
 from studyc.results.database import Result
 
 _MOST_ROWS = 40
 _KEYS = ("model", "task", "prompt", "read_at", "probe", "setting")
+_MOST_SENTENCES = 12
+_IN_ORDER = "ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell"
 _VERDICTS = """
 SELECT {keys} concept, layer, decodable, probe_rank AS rank,
-    shape, concat_ws(', ', printf('%.3g', period), printf('%.3g', second_period)) AS period,
-    tier, ownership, round(causal_excess, 2) AS excess, causally_active AS active,
+    concat_ws(' ', shape, listed([period, second_period])) AS shape, tier,
+    concat_ws(' ', marked(strict_shape, 'shape', disputed), listed(strict_periods)) AS strict,
+    ownership, marked(strict_ownership, 'ownership', disputed) AS strict,
+    causally_active AS active, marked(strict_causally_active, 'causal_use', disputed) AS strict,
     passes_all_four AS "all four"
-FROM verdicts {where}
-ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell
-LIMIT {limit}"""
+FROM verdicts {where} {order} LIMIT {limit}"""
+_DISPUTES = """
+SELECT concat_ws(' · ', {keys} concept, 'layer ' || layer), published, strict, explanation
+FROM comparisons WHERE NOT upheld AND cell IN (SELECT cell FROM verdicts {where})
+{order}, claim DESC"""
+_UPHELD = """
+SELECT probe, claim, published, n_cells AS cells, n_upheld AS upheld, otherwise FROM upheld"""
+_CAUTIONS = """
+SELECT string_agg(concat(caution, ' (', n, ')'), ', ' ORDER BY n DESC, caution)
+FROM (SELECT caution, count(*) AS n FROM cautions GROUP BY ALL)"""
 _FUNNEL = """
 SELECT model, task, probe, n_cells AS cells, n_decodable AS decodable, n_shaped AS shape,
     n_tier_a AS "tier A", n_owned || ' of ' || n_ownership AS owned,
@@ -67,8 +78,19 @@ def _print_verdicts(query: Callable[[str], Result]) -> None:
     if cells > _MOST_ROWS:
         where = "WHERE passes_all_four"
         title = f"Cells that pass all four claims (at most {_MOST_ROWS} are shown):"
-    _show(query(_VERDICTS.format(keys=keys, where=where, limit=_MOST_ROWS)), title)
+    parts = {"keys": keys, "where": where, "order": _IN_ORDER, "limit": _MOST_ROWS}
+    _show(query(_VERDICTS.format_map(parts)).without_empty_columns(), title)
+    if disputes := query(_DISPUTES.format_map(parts)).rows:
+        print("≠ marks a strict verdict that differs from the published one:")
+        for subject, published, strict, explanation in disputes[:_MOST_SENTENCES]:
+            print(f"  {printable(subject)}: {published} ≠ {strict}: {explanation}.")
+        if rest := len(disputes[_MOST_SENTENCES:]):
+            print(f"  The report explains {rest:,} more.")
+        print()
     _show(query(_FUNNEL))
+    _show(query(_UPHELD), "Published verdicts that the strict rules uphold:")
+    if cautions := query(_CAUTIONS).rows[0][0]:
+        print(f"Cautions on published verdicts: {cautions}.\n")
 
 
 def _show(result: Result, title: str | None = None) -> None:

@@ -29,7 +29,12 @@ def group_sums(x: Floats, codes: Ints, n_groups: int) -> Floats:
 
 def span(columns: Floats, tolerance: float) -> Floats:
     """An orthonormal basis, without the directions under `tolerance` of the strongest."""
-    left, strengths, _ = np.linalg.svd(columns, full_matrices=False)
+    try:
+        left, strengths, _ = np.linalg.svd(columns, full_matrices=False)
+    except np.linalg.LinAlgError:  # the fast driver can fail on overlapping bases side by side
+        from scipy.linalg import svd
+
+        left, strengths, _ = svd(columns, full_matrices=False, lapack_driver="gesvd")
     return left[:, strengths > tolerance * strengths.max(initial=0)]
 
 

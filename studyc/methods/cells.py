@@ -6,6 +6,8 @@ import numpy as np
 
 from studyc.methods.arrays import LEFT_OUT, Floats, Ints
 
+_NEARLY_ALL = 0.9
+
 
 @dataclass(frozen=True, eq=False)
 class Cell:
@@ -61,6 +63,12 @@ def first_conflict(codes: Ints, row_of: Ints) -> tuple[int, int] | None:
     twins = usable[first[row]]
     clashing = np.flatnonzero(codes[twins] != codes[usable])
     return (int(twins[clashing[0]]), int(usable[clashing[0]])) if clashing.size else None
+
+
+def is_function_of(codes: Ints, other: Ints) -> bool:
+    """Whether `other` settles `codes` wherever it has a value, and has one nearly everywhere."""
+    covered = np.mean(other[codes != LEFT_OUT] != LEFT_OUT)
+    return bool(covered >= _NEARLY_ALL) and not first_conflict(codes, other)
 
 
 def without_directions(x: Floats, directions: Floats) -> Floats:

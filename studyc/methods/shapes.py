@@ -19,6 +19,13 @@ FAMILIES: dict[Shape, str] = {
     "concentric": "two features",
     "ribbon": "two features",
 }
+N_FEATURES: dict[Shape, int] = dict.fromkeys(FAMILIES, 4) | {
+    "line": 2,
+    "circle": 3,
+    "torus": 5,
+    "ribbon": 6,
+}
+"""With the constant."""
 _N_PERIODS: dict[Shape, int] = dict.fromkeys(FAMILIES, 1) | {"baseline": 0, "line": 0, "torus": 2}
 _LINEAR_FEATURE: dict[Shape, int] = {"baseline": 1, "line": 1, "helix": 3, "ribbon": 3}
 _DRIFTING = ("helix", "concentric", "ribbon")  # feature 3 moves their circle's centre
@@ -120,6 +127,11 @@ class Candidates:
                 found = ratio(found, np.linalg.norm(found, axis=-2, keepdims=True))
                 scores.append(_fisher_lee(np.moveaxis(expected, 0, -2), found))
         return np.asarray(np.abs(scores).max(axis=0))
+
+
+def has_few_turns(n_values: int, period: float, *, closes: bool) -> bool:
+    """Under two, unless the shape is one that `closes` and does so."""
+    return n_values < 2 * period and not (closes and np.isclose(period, n_values))
 
 
 def _waves(steps: Floats, period: Floats) -> list[Floats]:

@@ -108,20 +108,23 @@ class LanguageModel:
         queries: Sequence[Query],
         edits: Sequence[Edit],
         advance: Callable[[float], None] = lambda _: None,
+        *,
+        normalised: bool = False,
     ) -> Intervened:
         """Scores the queries unchanged, and under each edit at their one site.
 
-        `advance` is told each further share of the work that is done.
+        `advance` is told each further share of the work that is done. With `normalised`, the
+        scores are log-probabilities.
         """
         layout = self._layout(queries, [min(q.sites[0], q.scored.start) for q in queries])
 
         def run(batch: Batch) -> dict[int, tuple[Score, ...]]:
             forward = Pass(self.network, batch, queries)
             with forward.remembering({edit.layer for edit in edits}):
-                scores = [forward.score()]
+                scores = [forward.score(normalised=normalised)]
             for edit in edits:
                 with forward.editing(edit):
-                    scores.append(forward.score(predict=edit.predicts))
+                    scores.append(forward.score(predict=edit.predicts, normalised=normalised))
                 advance(len(batch.members) / len(queries) / len(edits))
             return dict(zip(batch.members, zip(*scores, strict=True), strict=True))
 

@@ -129,13 +129,15 @@ class Pass:
     def run_to(self, layer: int) -> None:
         self._network.run_to(layer, self._inputs)
 
-    def score(self, *, predict: bool = True) -> list[Score]:
+    def score(self, *, predict: bool = True, normalised: bool = False) -> list[Score]:
         queries, device = self._queries, self._network.device
         targets = torch.tensor([t for query in queries for t in query.targets], device=device)
         forced = self.slots(query.scored[: len(query.targets)] for query in queries)
-        if predict:
+        if predict or normalised:
             slots, scored = self._scored.unique(return_inverse=True)
             logits = self._network.logits(self._inputs, slots)
+            if normalised:
+                logits = logits.log_softmax(-1, dtype=torch.float32)
             top = iter(logits.max(-1).indices.cpu()[scored.cpu()].tolist())  # argmax is slower
             picked = logits[torch.searchsorted(slots, forced).to(logits.device), targets]
         else:

@@ -36,7 +36,7 @@ class Score:
     predicted: Tokens
     """The top token at each scored position."""
     logit: float
-    """The sum of the targets' logits."""
+    """The sum of the targets' logits, normalised to log-probabilities where that is asked for."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,24 +3,30 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 from studyc.methods.causal import CausalRule
 from studyc.methods.decodability import RankRule
 from studyc.methods.dimension import DimensionRule
 from studyc.methods.selection import BarRule, FitRule
+from studyc.methods.strict.causal import StrictCausalRule
+from studyc.methods.strict.ownership import StrictOwnershipRule
+from studyc.methods.strict.shapes import StrictShapeRule
 from studyc.methods.tiers import TierRule
 from studyc.models.checkpoints import Weights
 from studyc.planning.diagnostics import Diagnostics
 from studyc.planning.plan import S
 from studyc.planning.sources import Place, Sources
-from studyc.spec.probes import CentroidProbe, Claim, Setting
+from studyc.spec.probes import CentroidProbe, Setting
 from studyc.steps.causal_use import CausalUse
 from studyc.steps.decodability import Decodability
-from studyc.steps.ownership import Ownership
+from studyc.steps.ownership import Ownership, Related
 from studyc.steps.shape import Fitting, Shape
+from studyc.steps.strict.causal_use import StrictCausalUse
+from studyc.steps.strict.ownership import StrictOwnership
+from studyc.steps.strict.shape import StrictShape
 from studyc.steps.tier import Tier
-from studyc.steps.verdicts import Claims, VerdictRule, Verdicts
+from studyc.steps.verdicts import Claims, StrictClaims, VerdictRule, Verdicts
 from studyc.steps.views import CellData
 
 
@@ -57,7 +63,7 @@ class _Layer:
         self.rule = cache(self.thresholds.rule)
         self.seed = sources.study.seed
         self.labels = {**place.labels, "layer": layer, "setting": setting}
-        self.claims = probe.claims or get_args(Claim)
+        self.claims = probe.tested
         self.intervened = self.task.concepts_among(probe.intervene_on)
 
     def plan(self) -> Iterator[Claims]:
@@ -66,15 +72,8 @@ class _Layer:
             draft = self.sources.draft
             cell = draft.number("cells", "cell", labels)
             claims = self._claims(cell, concept)
-            for step in (
-                claims.probe,
-                claims.shape,
-                claims.tier,
-                claims.ownership,
-                claims.causal_use,
-            ):
-                if step is not None:
-                    draft.publish(step, {"cell": cell})
+            for step in claims.steps:
+                draft.publish(step, {"cell": cell})
             yield claims
 
     def _claims(self, cell: int, concept: str) -> Claims:
@@ -106,7 +105,26 @@ class _Layer:
         ownership = None if unowned else self._ownership(concept, shape)
         causal_use = None if uncaused else self._causal_use(concept, shape)
         untested = tuple(filter(None, (unowned, uncaused)))
-        return Claims(cell, rule, probe, shape, tier, ownership, causal_use, untested)
+        strict = self._strict(concept, shape, ownership, causal_use) if self.probe.strict else None
+        return Claims(cell, rule, probe, shape, tier, ownership, causal_use, untested, strict)
+
+    def _strict(
+        self, concept: str, shape: Shape, ownership: Ownership | None, causal_use: CausalUse | None
+    ) -> StrictClaims:
+        """Each published claim that is planned has a strict one."""
+        cell: dict[str, Any] = {"data": shape.fitting.data, "probe": shape.fitting.probe}
+        periods = shape.fitting.known_periods
+        rule: Any = self.rule(StrictShapeRule)
+        named = self._add(StrictShape, concept, **cell, known_periods=periods, rule=rule)
+        owned = used = None
+        if ownership is not None:
+            rule, related = self.rule(StrictOwnershipRule), ownership.related
+            owned = self._add(StrictOwnership, concept, **cell, related=related, rule=rule)
+        if causal_use is not None:
+            rule = self.rule(StrictCausalRule)
+            passes = (1 + rule.random_controls) * rule.ablation_examples
+            used = self._intervention(StrictCausalUse, concept, shape, rule, passes)
+        return StrictClaims(named, owned, used)
 
     def _decodability(self, concept: str) -> Decodability:
         data = CellData(
@@ -117,20 +135,24 @@ class _Layer:
         return self._add(Decodability, concept, data=data, rule=self.rule(RankRule), seed=self.seed)
 
     def _ownership(self, concept: str, shape: Shape) -> Ownership:
+        probes = map(self._decodability, sorted(self.task.concepts[concept].related))
         return self._add(
             Ownership,
             concept,
             fitting=shape.fitting,
             shape=shape,
-            related=tuple(map(self._decodability, sorted(self.task.concepts[concept].related))),
+            related=tuple(Related(probe.data, probe) for probe in probes),
             span_tolerance=self.thresholds.span_tolerance,
         )
 
     def _causal_use(self, concept: str, shape: Shape) -> CausalUse:
         rule = self.rule(CausalRule)
         passes = 2 * (1 + rule.random_controls) * (rule.ablation_examples + rule.patching_pairs)
+        return self._intervention(CausalUse, concept, shape, rule, passes)
+
+    def _intervention(self, kind: type[S], concept: str, shape: Shape, rule: Any, passes: int) -> S:
         return self._add(
-            CausalUse,
+            kind,
             concept,
             **self.sources.model_inputs(self.place),
             whole=self.sources.whole(self.place),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
+from studyc.planning.checking_centroid import check_centroid_probes
 from studyc.planning.checking_trained import check_trained_probes
 from studyc.spec.diagnostics import Findings
 from studyc.spec.loading import StudyFile, load_study
@@ -64,6 +65,7 @@ def check_study(path: Path) -> CheckedStudy:
         if not any(study.concepts_of(probe, task) for _, task in study.pairs_of(probe)):
             hint = "its `models`, `tasks` and `concepts` must have something in common"
             findings.error(("probes", name), "this probe has no cells", hint, at_key=True)
+    check_centroid_probes(study, datasets, findings)
     check_trained_probes(study, datasets, findings)
     findings.raise_errors()
     return CheckedStudy(file, datasets, games)

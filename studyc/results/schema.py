@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 FORMAT_VERSION = 1
 
+_SCRIPTS = ("schema", "strict", "diagnostics", "trained", "views", "trained_views")
 _OBJECT = re.compile(r"((?:^-- .*\n)+)CREATE (TABLE|VIEW) ([\w.]+)((?s:.*?));$", re.MULTILINE)
 _COMMENTED = {
     "TABLE": re.compile(r"^ +(\w+) .* -- (.+)$", re.MULTILINE),
@@ -25,8 +26,8 @@ def create_schema(connection: DuckDBPyConnection) -> None:
         for column in connection.sql(f"FROM {name}").columns:
             yield f'COMMENT ON COLUMN {name}."{column}" IS {_literal((glossary | own)[column])}'
 
-    for file in ("schema.sql", "diagnostics.sql", "trained.sql", "views.sql", "trained_views.sql"):
-        script = files(__package__).joinpath(file).read_text(encoding="utf-8")
+    for file in _SCRIPTS:
+        script = files(__package__).joinpath(f"{file}.sql").read_text(encoding="utf-8")
         connection.execute(script)
         for header, kind, name, body in _OBJECT.findall(script):
             about = " ".join(line.removeprefix("-- ") for line in header.splitlines())

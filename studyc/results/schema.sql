@@ -68,7 +68,14 @@ CREATE TABLE history.verdicts (
     causally_active BOOLEAN, -- Claim 4: the causal excess reaches causal_level, in either sign.
     causally_active_high BOOLEAN, -- The same at causal_level_high.
     passes_all_four BOOLEAN, -- Decodable, Tier A, owned, active. NULL if none fails but one is NULL.
-    reason VARCHAR -- Why a claim was not reached, or the shape is not Tier A.
+    reason VARCHAR, -- Why a claim was not reached, or the shape is not Tier A.
+    strict_shape VARCHAR, -- line, circle, helix, torus or ribbon; else smooth, or unordered.
+    strict_periods DOUBLE[], -- Each period that stands out from a smooth curve, longest first, in the values' own units.
+    strict_ownership VARCHAR, -- owned, shared, inherited or undetermined.
+    strict_causally_active BOOLEAN, -- Ablation harms the answer, and more than random shifts of the same length.
+    strict_reason VARCHAR, -- Why a strict verdict of a decodable cell is missing or undetermined.
+    disputed VARCHAR[], -- The claims whose two verdicts differ; comparisons says why.
+    cautions VARCHAR[] -- What makes a published verdict forced or fragile; the table cautions has sentences.
 );
 
 -- The models, resolved.
@@ -264,7 +271,8 @@ CREATE TABLE history.removals (
     family_changed BOOLEAN, -- Whether that is of another family.
     alignment_ratio DOUBLE, -- Alignment after over before; NULL when nothing is left.
     n_related_decodable INTEGER, -- Related concepts that had a subspace to remove.
-    removed_rank INTEGER -- Directions removed. At 0, the rule says inherited.
+    removed_rank INTEGER, -- Directions removed. At 0, the rule says inherited.
+    forced BOOLEAN -- Whether one related concept settles the concept's value.
 );
 
 -- Stage 3: the centroids after the removal, in the same directions as before it.

@@ -33,6 +33,31 @@ FROM verdicts
 GROUP BY ALL
 ORDER BY min(cell);
 
+-- How often the strict rules uphold each published verdict.
+CREATE VIEW upheld AS
+SELECT
+    probe,
+    claim,
+    published,
+    count(*) AS n_cells, -- Cells with this published verdict and a strict one.
+    count(*) FILTER (upheld) AS n_upheld, -- Those in which the two agree.
+    array_to_string(list_transform(
+        map_entries(histogram(strict) FILTER (NOT upheld)), lambda e: e.value || ' ' || e.key
+    ), ', ') AS otherwise -- The strict verdicts of the rest.
+FROM comparisons
+GROUP BY ALL
+ORDER BY probe, claim DESC, n_cells DESC, published;
+
+-- Periods as text, to three digits.
+CREATE MACRO listed(periods) AS
+    nullif(array_to_string(list_transform(periods, lambda p:
+        printf(CASE WHEN p < 100 THEN '%.3g' ELSE '%.0f' END, p)), ', '), '');
+
+-- A strict verdict as text, marked where the published one differs.
+CREATE MACRO marked(verdict, claim, disputed) AS
+    CASE WHEN list_contains(disputed, claim) THEN '≠ ' ELSE '' END
+    || CASE verdict::VARCHAR WHEN 'true' THEN 'yes' WHEN 'false' THEN 'no' ELSE verdict::VARCHAR END;
+
 -- A summary that spans tasks takes the largest of their values.
 CREATE MACRO threshold_of(wanted) AS (SELECT max(value::DOUBLE) FROM thresholds WHERE threshold = wanted);
 

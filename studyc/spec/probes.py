@@ -61,6 +61,8 @@ class CentroidProbe(_Probe):
     """The claims to test, with those that they rest on. By default, all that can apply."""
     settings: Annotated[Several[Setting], Field(min_length=1), one_or_more(Setting)] = ("raw",)
     """`raw`; `answer` removes the answer token's unembedding; `norm` scales to length 1."""
+    strict: bool = True
+    """Also gives the strict verdicts, which leave the published ones as they are."""
     intervene_on: Names | None = None
     """Limits causal use, the costly claim, to these concepts or tags."""
     diagnostics: Annotated[
@@ -68,6 +70,10 @@ class CentroidProbe(_Probe):
         BeforeValidator(_diagnostics, json_schema_input_type=bool | Diagnostic | list[Diagnostic]),
     ] = get_args(Diagnostic)
     """The checks that qualify verdicts and change none: `true`, `false`, or a list of them."""
+
+    @property
+    def tested(self) -> tuple[Claim, ...]:
+        return self.claims or get_args(Claim)
 
     def refusal(self, concept: Concept) -> Refusal | None:
         if concept.roles:

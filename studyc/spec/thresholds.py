@@ -15,7 +15,7 @@ Folds = Annotated[int, Field(ge=2, le=100)]
 
 
 class Thresholds(Section):
-    """The numbers that the methods use. The defaults are the published ones."""
+    """The numbers that the methods use. Where a paper gives one, it is the default."""
 
     # Cells
     min_examples_per_value: PositiveInt = 30
@@ -116,6 +116,26 @@ class Thresholds(Section):
     """Logits of causal excess, in either direction, from which a cell is causally active."""
     causal_level_high: NonNegativeFloat = 1.0
     """A second, higher level that is recorded beside it."""
+
+    # Strict verdicts
+    strict_bar: NonNegativeFloat = 5
+    """Nats by which an account of the centroids, or a period, must lead what is plainer."""
+    strict_min_values: Annotated[int, Field(ge=5)] = 6
+    """The fewest values that get a strict shape."""
+    strict_max_values: PositiveInt = 500
+    """The most. Its time grows with their cube."""
+    strict_max_periods: Annotated[int, Field(ge=2, le=100)] = 12
+    """The most periods listed for a cell."""
+    strict_owned_share: Share = 0.5
+    """The share of a code that must survive the removal for it to be owned."""
+    strict_inherited_share: Share = 0.1
+    """Under this share it is inherited. A published removal that takes less gets a caution."""
+    strict_leak_margin: NonNegativeFloat = 3
+    """Deviations by which a related concept's direction must exceed a chance trace of the code."""
+    strict_bootstraps: Annotated[int, Field(ge=2, le=100_000)] = 2000
+    """Resamples of the examples and controls behind an ablation's interval."""
+    strict_causal_level: NonNegativeFloat = 0.1
+    """Nats of the answer's log-probability that an ablation must cost, also beyond its controls."""
 
     # Diagnostics of Stage 1
     lda_permutations: Draws = 1000

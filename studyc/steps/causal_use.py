@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.methods.arrays import LEFT_OUT, Floats, draws
+from studyc.methods.arrays import LEFT_OUT, Floats, Ints, draws
 from studyc.methods.causal import CausalRule, draw_pairs, measure_effect, random_subspace
 from studyc.models.queries import Edit, Query, Score, Tokens
 from studyc.models.tokens import Encoded, tokenizer_for
@@ -25,8 +25,9 @@ _BASES = ("probe", "manifold")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CausalUse(ModelStep):
-    kind = "causal_use"
+class CellIntervention(ModelStep):
+    """A concept's cells use the same examples at every layer, so they share the unchanged pass."""
+
     batched_over = ("layer", "setting", "concept")
 
     tokens: Tokenize
@@ -37,16 +38,49 @@ class CausalUse(ModelStep):
     data: CellData
     probe: Decodability
     shape: Shape
-    rule: CausalRule
     seed: int
+
+    def manifold(self, context: Context) -> Floats | None:
+        """The basis of the selected shape, (d, rank)."""
+        shape = context.read(self.shape)
+        if shape.reason is not None or not shape.row("shape_fits")["manifold_rank"]:
+            return None
+        return np.asarray(context.read(self.probe).arrays["basis"] @ shape.arrays["manifold"])
+
+    def ablated(self, context: Context, most: int) -> Ints:
+        codes = self.data.form(context).example_codes
+        order = draws(self.seed, "ablation").permutation(len(codes))
+        return np.asarray(order[codes[order] != LEFT_OUT][:most])
+
+    def queries(self, examples: list[Encoded]) -> list[Query]:
+        return [query_for(example, [self.site], whole=self.whole) for example in examples]
+
+    def raw(self, context: Context, examples: Ints | list[int]) -> Floats:
+        activations = context.read(self.data.view.activations).arrays["activations"]
+        return activations[examples].astype(float)
+
+    def mean(self, context: Context) -> Floats:
+        """Of the raw activations of all kept examples."""
+        activations = context.read(self.data.view.activations).arrays["activations"]
+        kept = self.data.view.row_of(context) != LEFT_OUT
+        return np.asarray(activations.mean(axis=0, where=kept[:, None], dtype=float))
+
+    def identity(self, context: Context) -> tuple[int, str, str]:
+        """What the cell's random draws go by."""
+        return self.layer, self.data.view.setting, context.digest(self.data.concept)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CausalUse(CellIntervention):
+    kind = "causal_use"
+
+    rule: CausalRule
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
-        # A concept's cells use the same examples at every layer, so they share the unchanged pass.
         by_concept: dict[Step, list[Self]] = defaultdict(list)
         for step in steps:
-            shape = context.read(step.shape)
-            if shape.reason is None and shape.row("shape_fits")["manifold_rank"]:
+            if step.manifold(context) is not None:
                 by_concept[step.data.concept].append(step)
             else:
                 yield step, Artifact()
@@ -58,12 +92,8 @@ class CausalUse(ModelStep):
                 yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
 
     def ablation(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], None]:
-        order = draws(self.seed, "ablation").permutation(len(examples))
-        chosen = order[self.data.form(context).example_codes[order] != LEFT_OUT]
-        return [
-            query_for(examples[index], [self.site], whole=self.whole)
-            for index in chosen[: self.rule.ablation_examples]
-        ], None
+        chosen = self.ablated(context, self.rule.ablation_examples)
+        return self.queries([examples[index] for index in chosen]), None
 
     def patching(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], list[int]]:
         remaining = list(map(self.site.remaining, examples))
@@ -80,9 +110,9 @@ class CausalUse(ModelStep):
 
     def edits(self, context: Context, kind: Kind, source: Floats) -> Iterator[Edit]:
         """For each basis its edit, then its controls. `source` has a row for each query."""
-        probe = context.read(self.probe).arrays["basis"]
-        bases = probe, probe @ context.read(self.shape).arrays["manifold"]
-        cell = self.layer, self.data.view.setting, context.digest(self.data.concept)
+        manifold, cell = self.manifold(context), self.identity(context)
+        assert manifold is not None
+        bases = context.read(self.probe).arrays["basis"], manifold
         stream = self.rule.ablation_seed if kind == "ablation" else self.rule.patching_seed
         for name, basis in zip(_BASES, bases, strict=True):
             rng = draws(self.seed, "controls", stream, name, *cell)
@@ -93,11 +123,9 @@ class CausalUse(ModelStep):
 
     def source(self, context: Context, count: int, donors: list[int] | None) -> Floats:
         """The raw activations whose coordinates are put in: the donors', or else the mean."""
-        raw = context.read(self.data.view.activations).arrays["activations"]
         if donors is not None:
-            return raw[donors].astype(float)
-        kept = self.data.view.row_of(context) != LEFT_OUT
-        return np.tile(raw.mean(axis=0, where=kept[:, None], dtype=float), (count, 1))
+            return self.raw(context, donors)
+        return np.tile(self.mean(context), (count, 1))
 
 
 def _effects(

@@ -2,21 +2,33 @@
 
 from dataclasses import asdict, dataclass
 
+from studyc.methods.cells import Cell, is_function_of
 from studyc.methods.evidence import Groups
 from studyc.methods.ownership import assess_ownership, remove_related
-from studyc.steps.base import Artifact, Context, Step
+from studyc.steps.base import Artifact, Context, Inputs, Step
 from studyc.steps.decodability import Decodability
 from studyc.steps.shape import Fitting, Shape
-from studyc.steps.views import leading_axes
+from studyc.steps.views import CellData, leading_axes
+
+
+@dataclass(frozen=True, eq=False)
+class Related(Inputs):
+    data: CellData
+    probe: Decodability
+
+    def settles(self, cell: Cell, context: Context) -> bool:
+        """If so, its centroids span the cell's code whatever the model does."""
+        return is_function_of(cell.example_codes, context.read(self.data.concept).arrays["codes"])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ownership(Step):
     kind = "ownership"
+    version = 2
 
     fitting: Fitting
     shape: Shape
-    related: tuple[Decodability, ...]
+    related: tuple[Related, ...]
     span_tolerance: float
 
     def compute(self, context: Context) -> Artifact:
@@ -24,7 +36,7 @@ class Ownership(Step):
         if fitted is None:
             return Artifact()
         fit, z, codes = fitted
-        related = [context.read(step) for step in self.related]
+        related = [context.read(each.probe) for each in self.related]
         for probe in related:
             sizes = probe.row("decodability")
             # One that is not decodable has nothing to remove. One that went untested may have.
@@ -36,13 +48,14 @@ class Ownership(Step):
             [probe.arrays["basis"] for probe in probes],
             self.span_tolerance,
         )
-        data = self.fitting.data
-        z_after = data.project(context, data.form(context), onto)
+        cell = self.fitting.data.form(context)
+        z_after = self.fitting.data.project(context, cell, onto)
         ownership = assess_ownership(fit.comparison, z, z_after, codes)
 
         summary = asdict(ownership) | {
             "n_related_decodable": len(probes),
             "removed_rank": removed_rank,
+            "forced": any(each.settles(cell, context) for each in self.related),
         }
         centroids = Groups.of(z_after, codes, len(fit.comparison.groups.counts)).centroids
         after = [{"step": step, **axes} for step, axes in enumerate(leading_axes(centroids))]

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from studyc.methods.arrays import q_values
 from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.causal_use import CausalUse
+from studyc.steps.cautions import cautions_of
 from studyc.steps.decodability import Decodability
 from studyc.steps.ownership import Ownership
 from studyc.steps.shape import Shape
+from studyc.steps.strict.causal_use import StrictCausalUse
+from studyc.steps.strict.comparisons import compare, strict_columns
+from studyc.steps.strict.ownership import StrictOwnership
+from studyc.steps.strict.shape import StrictShape
 from studyc.steps.tier import Tier
 
 _NOTHING = Artifact()
@@ -19,6 +24,14 @@ class VerdictRule:
     tier_a_fdr: float
     causal_level: float
     causal_level_high: float
+    strict_inherited_share: float
+
+
+@dataclass(frozen=True, eq=False)
+class StrictClaims(Inputs):
+    shape: StrictShape
+    ownership: StrictOwnership | None
+    causal_use: StrictCausalUse | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +47,19 @@ class Claims(Inputs):
     causal_use: CausalUse | None
     untested: tuple[str, ...]
     """Why claims are missing that a selected shape would otherwise get."""
+    strict: StrictClaims | None = None
+
+    @property
+    def steps(self) -> list[Step]:
+        published = self.probe, self.shape, self.tier, self.ownership, self.causal_use
+        strict = self.strict and (self.strict.shape, self.strict.ownership, self.strict.causal_use)
+        return [step for step in (*published, *(strict or ())) if step is not None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verdicts(Step):
     kind = "verdicts"
+    version = 2
 
     cells: tuple[Claims, ...]
 
@@ -50,14 +71,49 @@ class Verdicts(Step):
             and (p := context.read(claims.tier).row("shape_support").get("p_value")) is not None
         }
         q_of = dict(zip(tested, q_values(list(tested.values())), strict=True))
-        rows = [_verdict(claims, q_of.get(claims), context) for claims in self.cells]
-        return Artifact(tables={"verdicts": rows})
+        tables: dict[str, list[Row]] = {"verdicts": [], "cautions": [], "comparisons": []}
+        for claims in self.cells:
+            row = _verdict(claims, q_of.get(claims), context)
+            if row["decodable"]:
+                cautions = _cautions(claims, row, context)
+                strict, comparisons = _strict_verdict(claims, row, context)
+                row |= strict | {"cautions": [each["caution"] for each in cautions]}
+                tables["cautions"] += [{"cell": claims.cell} | each for each in cautions]
+                tables["comparisons"] += [{"cell": claims.cell} | each for each in comparisons]
+            tables["verdicts"].append(row)
+        return Artifact(tables=tables)
+
+
+def _read(context: Context, *steps: Step | None) -> list[Artifact]:
+    return [_NOTHING if step is None else context.read(step) for step in steps]
+
+
+def _cautions(claims: Claims, published: Row, context: Context) -> list[Row]:
+    shape, ownership = _read(context, claims.shape, claims.ownership)
+    return list(
+        cautions_of(
+            n_values=published["n_values"],
+            fit=shape.row("shape_fits"),
+            removal=ownership.row("removals"),
+            answer_removed=claims.probe.data.view.setting == "answer",
+            little_removed=claims.rule.strict_inherited_share,
+        )
+    )
+
+
+def _strict_verdict(claims: Claims, published: Row, context: Context) -> tuple[Row, list[Row]]:
+    if (strict := claims.strict) is None:
+        return {}, []
+    found = _read(context, strict.shape, strict.ownership, strict.causal_use)
+    comparisons = list(compare(published, *found))
+    reasons = filter(None, (*(each.reason for each in found), *claims.untested))
+    row = strict_columns(*found) | {"strict_reason": "; ".join(reasons) or None}
+    return row | {"disputed": [c["claim"] for c in comparisons if not c["upheld"]]}, comparisons
 
 
 def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:
-    probe, shape, tier, ownership, causal_use = (
-        _NOTHING if step is None else context.read(step)
-        for step in (claims.probe, claims.shape, claims.tier, claims.ownership, claims.causal_use)
+    probe, shape, tier, ownership, causal_use = _read(
+        context, claims.probe, claims.shape, claims.tier, claims.ownership, claims.causal_use
     )
     sizes, fit = probe.row("decodability"), shape.row("shape_fits")
     rank, imbalance = sizes.get("probe_rank"), sizes["imbalance"]

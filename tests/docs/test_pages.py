@@ -28,7 +28,9 @@ def test_whole_studies_in_the_docs_pass_check_without_a_warning(page, tmp_path):
     assert studyc.check(write_study(tmp_path, study)) == []
 
 
-@pytest.mark.parametrize("query", blocks("docs/results.md", "sql"))
+@pytest.mark.parametrize(
+    "query", blocks("docs/results.md", "sql") + blocks("docs/strict.md", "sql")
+)
 def test_queries_in_the_docs_find_rows(query, built_run, pairs_run):
     assert any(studyc.sql(run, query).rows for run in (built_run, pairs_run))
 

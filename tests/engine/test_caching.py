@@ -13,7 +13,8 @@ from studyc.steps.base import Artifact
 from tests.support import built_study, changed, games_study, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"
-STAGES = {"shape", "tier", "ownership", "causal_use", "verdicts"}
+CAUSAL = {"causal_use", "strict_causal_use", "verdicts"}
+STAGES = {"shape", "strict_shape", "tier", "ownership", "strict_ownership", *CAUSAL}
 
 
 @pytest.fixture(scope="module")
@@ -50,20 +51,21 @@ def test_a_second_run_computes_nothing_and_loads_no_model(first, again, built_mo
         ("tasks.read.answer", "f'a{u}'", set()),
         ("thresholds.evidence_bar", 5.0, set()),
         ("thresholds.causal_level", 0.7, {"verdicts"}),
-        ("thresholds.random_controls", 2, {"causal_use", "verdicts"}),
+        ("thresholds.random_controls", 2, CAUSAL),
+        ("thresholds.strict_bar", 6, {"strict_shape"}),
         ("thresholds.min_alignment", 0.4, {"shape"}),  # the same result, so nothing below it
         ("thresholds.permutations", 150, {"decodability", *STAGES}),
         (
             "tasks.read.concepts.w",
             "(u + v) % 2",
-            {"concept", "decodability", *STAGES} - {"ownership"},
+            {"concept", "decodability", *STAGES} - {"ownership", "strict_ownership"},
         ),
-        ("models.built.layers", [0, 1], {"capture", "verdicts"}),  # its blocks change nothing
+        ("models.built.layers", [0, 1], {"capture", *CAUSAL}),  # its blocks change nothing
     ],
 )
 def test_an_edit_reruns_only_what_reads_it(again, built_model, path, value, expected):
     kinds = again(changed(built_study(built_model), path, value))[1]
-    assert kinds == (expected | {"causal_use"} if "layers" in path else expected)
+    assert kinds == expected
 
 
 def test_a_moved_model_is_the_same_model_and_a_changed_one_is_not(again, built_model, tmp_path):

@@ -1,0 +1,1 @@
+"""The strict verdicts, which stand beside the published ones."""

@@ -1,0 +1,1 @@
+"""The strict verdicts, and what they and the flags say of the published ones."""
