@@ -32,7 +32,7 @@ def _check_concept(
 ) -> None:
     concept, coding = study.tasks[task].concepts[name], dataset.concepts[name]
     thresholds, at = study.thresholds_of(task), ("tasks", task, "concepts", name)
-    subject = f"`{name}` in `{task}`" if len(study.tasks) > 1 else f"`{name}`"
+    subject = study.naming(task, name)
     cell = form_cell(coding.codes, np.arange(len(coding.codes)), thresholds.min_examples_per_value)
     count = len(cell.values)
     if count < 2:

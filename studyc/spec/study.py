@@ -288,6 +288,10 @@ class Study(Section):
             and concept in self.concepts_of(probe, task)
         ]
 
+    def naming(self, task: str, concept: str) -> str:
+        """For messages. Tasks can include the same file, so a line does not say which is meant."""
+        return f"`{concept}` in `{task}`" if len(self.tasks) > 1 else f"`{concept}`"
+
     def trains_on(self, task: str) -> bool:
         """If not, all of the task's examples can be tested on."""
         probes = (

@@ -40,6 +40,27 @@ class CellIntervention(ModelStep):
     shape: Shape
     seed: int
 
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        by_concept: dict[Step, list[Self]] = defaultdict(list)
+        for step in steps:
+            if step.applies(context):
+                by_concept[step.data.concept].append(step)
+            else:
+                yield step, Artifact()
+        examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
+        for group in by_concept.values():
+            yield from cls.run_concept(group, examples, context)
+
+    def applies(self, context: Context) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def run_concept(
+        cls, steps: Sequence[Self], examples: list[Encoded], context: Context
+    ) -> Iterator[tuple[Step, Artifact]]:
+        raise NotImplementedError
+
     def manifold(self, context: Context) -> Floats | None:
         """The basis of the selected shape, (d, rank)."""
         shape = context.read(self.shape)
@@ -76,20 +97,17 @@ class CausalUse(CellIntervention):
 
     rule: CausalRule
 
+    def applies(self, context: Context) -> bool:
+        return self.manifold(context) is not None
+
     @classmethod
-    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
-        by_concept: dict[Step, list[Self]] = defaultdict(list)
+    def run_concept(
+        cls, steps: Sequence[Self], examples: list[Encoded], context: Context
+    ) -> Iterator[tuple[Step, Artifact]]:
+        ablation = _effects("ablation", steps, context, *steps[0].ablation(context, examples))
+        patching = _effects("patching", steps, context, *steps[0].patching(context, examples))
         for step in steps:
-            if step.manifold(context) is not None:
-                by_concept[step.data.concept].append(step)
-            else:
-                yield step, Artifact()
-        examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
-        for group in by_concept.values():
-            ablation = _effects("ablation", group, context, *group[0].ablation(context, examples))
-            patching = _effects("patching", group, context, *group[0].patching(context, examples))
-            for step in group:
-                yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
+            yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
 
     def ablation(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], None]:
         chosen = self.ablated(context, self.rule.ablation_examples)

@@ -1,5 +1,6 @@
 """Stage 2: fits the shapes, and says whether one is selected and aligned."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from studyc.methods.shapes import FAMILIES
 from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.decodability import Decodability
 from studyc.steps.views import CellData, leading_axes
+
+NO_ORDER = "text has no shape without an `order`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +47,7 @@ class Shape(Step):
 
     def compute(self, context: Context) -> Artifact:
         if (fitted := self.fitting.fit(context)) is None:
-            unordered = "text has no shape without an `order`"
-            return Artifact(reason=context.read(self.fitting.probe).reason or unordered)
+            return Artifact(reason=context.read(self.fitting.probe).reason or NO_ORDER)
         fit, z, codes = fitted
         comparison = fit.comparison
         shape, positions = comparison.best_named, comparison.candidates.positions
@@ -60,7 +62,7 @@ class Shape(Step):
         summary = {
             "best_shape": comparison.best,
             "named_shape": shape,
-            **_period_columns(comparison.periods(shape)),
+            **period_columns(comparison.periods(shape)),
             "evidence_gap": gap,
             "alignment": alignment,
             "selected": reason is None,
@@ -76,8 +78,8 @@ class Shape(Step):
         return Artifact({"manifold": manifold}, tables, reason)
 
 
-def _period_columns(periods: Floats) -> Row:
-    return dict(zip(("period", "second_period"), periods.tolist(), strict=False))
+def period_columns(periods: Iterable[float]) -> Row:
+    return dict(zip(("period", "second_period"), map(float, periods), strict=False))
 
 
 def _evidence(comparison: Comparison) -> dict[str, list[Row]]:
@@ -92,7 +94,7 @@ def _evidence(comparison: Comparison) -> dict[str, list[Row]]:
         for shape, evidence in comparison.evidence.items()
     ]
     by_period = [
-        {"shape": shape, **_period_columns(periods), "log_evidence": evidence}
+        {"shape": shape, **period_columns(periods), "log_evidence": evidence}
         for shape, choices in comparison.by_period.items()
         for periods, evidence in zip(comparison.candidates.periods_of(shape), choices, strict=True)
         if len(periods)

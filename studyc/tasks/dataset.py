@@ -80,8 +80,7 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
     targets, binned = {}, {}
     for key, concept in task.concepts.items():
         here, probes = (*at, "concepts", key), study.probes_of(name, key)
-        # Tasks can include the same file, so its line alone does not say which is meant.
-        subject = f"`{key}` in `{name}`" if len(study.tasks) > 1 else f"`{key}`"
+        subject = study.naming(name, key)
         with _reporting(here, findings):
             if concept.lacks_bins:
                 check_numbers(evaluator.column(key), table.describe)

@@ -1,6 +1,5 @@
 """The strict causal use of a decodable cell: an ablation beside shifts of the same length."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
@@ -22,20 +21,11 @@ class StrictCausalUse(CellIntervention):
 
     rule: StrictCausalRule
 
-    @classmethod
-    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
-        by_concept: dict[Step, list[Self]] = defaultdict(list)
-        for step in steps:
-            if context.read(step.probe).reason is None:
-                by_concept[step.data.concept].append(step)
-            else:
-                yield step, Artifact()
-        examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
-        for group in by_concept.values():
-            yield from cls._run_concept(group, examples, context)
+    def applies(self, context: Context) -> bool:
+        return context.read(self.probe).reason is None
 
     @classmethod
-    def _run_concept(
+    def run_concept(
         cls, steps: Sequence[Self], examples: list[Encoded], context: Context
     ) -> Iterator[tuple[Step, Artifact]]:
         first = steps[0]

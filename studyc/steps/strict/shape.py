@@ -9,6 +9,7 @@ from studyc.methods.strict.centroids import Centroids
 from studyc.methods.strict.shapes import StrictShapeRule, find_periods, name_shape
 from studyc.steps.base import Artifact, Context, Step
 from studyc.steps.decodability import Decodability
+from studyc.steps.shape import NO_ORDER, period_columns
 from studyc.steps.views import CellData
 
 
@@ -36,7 +37,7 @@ class StrictShape(Step):
             return Artifact()
         cell = data.form(context)
         if (positions := data.values(context, cell)[1]) is None:
-            return Artifact(reason="text has no shape without an `order`")
+            return Artifact(reason=NO_ORDER)
         if not rule.strict_min_values <= len(positions) <= rule.strict_max_values:
             limits = f"{rule.strict_min_values} to {rule.strict_max_values:,} values"
             return Artifact(reason=f"a shape needs {limits}, and it has {len(positions):,}")
@@ -55,7 +56,7 @@ class StrictShape(Step):
                 "lead_over_smooth": account.lead_over(naming.accounts["smooth"]),
                 "variance_share": account.explained_share,
             }
-            | dict(zip(("period", "second_period"), sorted(account.periods)[::-1], strict=False))
+            | period_columns(sorted(account.periods, reverse=True))
             for name, account in naming.accounts.items()
         ]
         periods = list(map(asdict, find_periods(naming, rule)))
