@@ -1,4 +1,4 @@
-"""Writes the two reference pages from the study's models and the database's comments."""
+"""Writes the reference pages from the study's models, the database's comments and the figures."""
 
 import json
 from itertools import groupby
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import duckdb
 
+from studyc.reporting.catalogue import FIGURES
+from studyc.results.queries import parameters_of
 from studyc.results.schema import create_schema
 from studyc.spec.concept import Concept
 from studyc.spec.probes import CentroidProbe, Intervention, LinearProbe, TprProbe
@@ -79,7 +81,7 @@ def tables_page():
         "# Every table of the results",
         "A table that has `cell` also has the columns of `cells`, and one that has "
         "`trained_probe` those of `trained_probes`; they are not repeated here. "
-        "[Reading results](results.md) has example queries.",
+        "[Useful SQL](sql.md) has example queries.",
     ]
     for (name, about), group in groupby(columns, key=lambda column: column[:2]):
         described = {column: (kind, comment) for *_, column, kind, comment in group}
@@ -91,7 +93,24 @@ def tables_page():
     return "\n\n".join(parts) + "\n"
 
 
-PAGES = {"keys.md": keys_page, "tables.md": tables_page}
+def figures_page():
+    rows = [
+        (f"`{name}`", ", ".join(parameters_of(figure.query)), figure.draw.__doc__)
+        for name, figure in FIGURES.items()
+    ]
+    parts = [
+        NOTICE.format("the docstrings in studyc/reporting"),
+        "# Every figure",
+        "`studyc.figure(folder, NAME, ...)` gives one as an Altair chart, and `figure(NAME, ...)` "
+        "in a [template](report.md#templates). An argument that has one value in the study may be "
+        "left out, and `rule` is `published` unless it is `strict`. `cell` is a column of "
+        "`verdicts`; `subject` and `trained_probe` are columns of `trained_summary`.",
+        table(("Name", "Arguments", "Shows"), rows),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"keys.md": keys_page, "tables.md": tables_page, "figures.md": figures_page}
 
 if __name__ == "__main__":
     for file, page in PAGES.items():

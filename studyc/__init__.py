@@ -1,6 +1,19 @@
 """studyc turns a study file into verdicts on what a language model represents."""
 
-from studyc.api import check, init, plan, report, run, schema, sql, train_othello
+from studyc.api import (
+    check,
+    export,
+    figure,
+    init,
+    load,
+    plan,
+    report,
+    run,
+    schema,
+    sql,
+    train_othello,
+    weights,
+)
 from studyc.errors import UserError
 from studyc.spec.diagnostics import StudyError
 
@@ -8,11 +21,15 @@ __all__ = [
     "StudyError",
     "UserError",
     "check",
+    "export",
+    "figure",
     "init",
+    "load",
     "plan",
     "report",
     "run",
     "schema",
     "sql",
     "train_othello",
+    "weights",
 ]

@@ -61,3 +61,16 @@ def pairs_run(tmp_path_factory, built_model):
     study = support.changed(study, "interventions.edit", edit)
     study["probes"]["means"] = {"type": "linear", "fit": "mean_difference", "svd_ranks": [1, 4]}
     return studyc.run(support.write_study(folder, study), out=folder / "run").folder
+
+
+@pytest.fixture(scope="session")
+def hostile_run(tmp_path_factory):
+    """Every name and label is text that some format would take for code."""
+    folder, text = tmp_path_factory.mktemp("hostile"), support.HOSTILE
+    study = support.planted_study(folder)
+    world = study["tasks"]["world"] | {"constants": {"text": text}}
+    world["concepts"] = {text: {"value": "p", "related": ["label"]}, "label": "text + str(q)"}
+    study["models"], study["tasks"] = {text: {"activations": folder / "acts.npz"}}, {text: world}
+    study["probes"] = {text: {"type": "centroid", "diagnostics": False}}
+    study["probes"]["means"] = {"type": "linear", "fit": "mean_difference"}
+    return studyc.run(study, out=folder).folder

@@ -22,6 +22,7 @@ QUICK = {
     "ablation_examples": 40,
     "patching_pairs": 20,
 }
+HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> '{{ 7 * 7 }}\\input{x} $cell 5% a|b [_](é)"
 
 
 def rule(kind, **overrides):

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from os import PathLike
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studyc.api.planning import PathName
 from studyc.engine.running import Progress
 from studyc.errors import UserError
 from studyc.models.devices import choose_device
@@ -37,7 +37,7 @@ class Training:
 
 
 def train_othello(
-    folder: str | PathLike[str],
+    folder: PathName,
     *,
     layers: int = 8,
     width: int = 512,

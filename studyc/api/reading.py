@@ -1,19 +1,76 @@
-"""The verbs that need only a run's database."""
+"""The verbs that read a finished run. Those that draw import Altair late, as it takes a second."""
 
-from os import PathLike
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from studyc.results.database import Result, open_results
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from studyc.api.planning import PathName
+from studyc.errors import UserError, first_line
+from studyc.results.database import open_results
+from studyc.results.queries import Result
+
+if TYPE_CHECKING:
+    import altair
 
 
-def sql(folder: str | PathLike[str], query: str) -> Result:
-    """Runs a query that can change nothing and read no other file."""
+def sql(folder: PathName, query: str, /, **parameters: Any) -> Result:
+    """Runs a query that can change nothing and read no other file. `$name` is a parameter."""
     with open_results(Path(folder)) as results:
-        return results.query(query)
+        return results.query(query, **parameters)
 
 
-def report(folder: str | PathLike[str]) -> Path:
+def report(folder: PathName, *, templates: PathName | None = None) -> Path:
     """Renders the report from the database alone. Returns its path."""
-    from studyc.reporting.page import write_report  # Altair takes a second to import
+    from studyc.reporting.writing import write_report
 
-    return write_report(Path(folder))
+    return write_report(Path(folder), None if templates is None else Path(templates))
+
+
+def export(
+    folder: PathName,
+    formats: str | Sequence[str],
+    *,
+    cell: int | None = None,
+    templates: PathName | None = None,
+) -> list[Path]:
+    """Writes the report's tables and figures as files, or those of one cell's evidence."""
+    from studyc.reporting.writing import write_exhibits
+
+    forms = [form.lower() for form in ([formats] if isinstance(formats, str) else formats)]
+    return write_exhibits(Path(folder), forms, cell, None if templates is None else Path(templates))
+
+
+def figure(folder: PathName, name: str, /, **arguments: Any) -> "altair.TopLevelMixin":
+    """One of the report's figures. An argument that has one value in the study may be left out."""
+    from studyc.reporting.catalogue import FIGURES, rows_of
+
+    with open_results(Path(folder)) as results:
+        result = rows_of(results, name, arguments)
+    if not result.rows:
+        given = ", ".join(f"{key}={value!r}" for key, value in result.parameters.items())
+        raise UserError(f"the figure `{name}` has nothing to show for {given or 'this study'}")
+    return FIGURES[name].chart(result.records())
+
+
+def weights(
+    folder: PathName, *, cell: int | None = None, trained_probe: int | None = None
+) -> dict[str, NDArray[Any]]:
+    """The arrays of a centroid probe's cell, or of a trained probe."""
+    if (cell is None) == (trained_probe is None):
+        raise UserError("name either a `cell` of `verdicts` or a `trained_probe` of `scores`")
+    table, key = ("scores", "trained_probe") if cell is None else ("verdicts", "cell")
+    number = trained_probe if cell is None else cell
+    query = f"SELECT weights, reason FROM {table} WHERE {key} = $number ORDER BY weights LIMIT 1"
+    for file, reason in sql(folder, query, number=number).rows:
+        if file is None:
+            raise UserError(f"{key} {number} has no weights: {reason}")
+        try:
+            return load_file(Path(folder, file))
+        except (OSError, SafetensorError) as error:
+            hint = "running the study again writes it"
+            raise UserError(f"cannot read {file}: {first_line(error)}", hint) from None
+    raise UserError(f"`{table}` has no {key} {number}")

@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
-from os import PathLike
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from studyc.api.planning import Prepared, prepare
+from studyc.api.planning import PathName, Prepared, StudySource, prepare
 from studyc.api.reading import report
 from studyc.engine.running import Progress, Runner, Tally
 from studyc.errors import UserError
@@ -20,7 +19,6 @@ from studyc.results.database import Rows, record_run
 from studyc.spec.diagnostics import Diagnostic
 from studyc.steps.base import Row, describe
 from studyc.steps.selection import Keep
-from studyc.steps.trained.scoring import weights_file
 
 _LIBRARIES = ("studyc", "torch", "transformers", "numpy", "scipy", "scikit-learn", "duckdb")
 
@@ -35,10 +33,11 @@ class Run:
 
 
 def run(
-    study: str | PathLike[str],
+    study: StudySource,
     *,
-    out: str | PathLike[str] | None = None,
+    out: PathName | None = None,
     device: str | None = None,
+    templates: PathName | None = None,
     progress: Progress | None = None,
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
@@ -62,7 +61,7 @@ def run(
             raise
         row = _run_row(ready, runner.tally, started) | {"status": "completed"}
         record_run(ready.folder, row, _tables(ready, runner.tally))
-        page = report(ready.folder)
+        page = report(ready.folder, templates=templates)
     tally = runner.tally
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
 
@@ -93,10 +92,10 @@ def _check_something_is_kept(ready: Prepared) -> None:
 def _export_weights(ready: Prepared) -> None:
     ledger = ready.ledger
     for export in ready.plan.exports:
-        if ledger.read(export.step).reason is None:
-            path = ready.folder / weights_file(ledger.digests[export.step], export.axes)
+        if ledger.read(export.steps[0]).reason is None:
+            path = ready.folder / export.file(ledger.digests.__getitem__)
             axes = {name: json.dumps(labels) for name, labels in export.axes.items()}
-            ledger.cache.export(ledger.keys[export.step], path, axes)
+            ledger.cache.export([ledger.keys[step] for step in export.steps], path, axes)
 
 
 def _tables(ready: Prepared, tally: Tally) -> Iterator[Rows]:

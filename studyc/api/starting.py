@@ -1,32 +1,36 @@
 """Help with writing a study."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from studyc.api.planning import PathName
 from studyc.errors import UserError, suggest
+from studyc.files import write_whole
 from studyc.shipped import shipped
-from studyc.spec.loading import load_study
+from studyc.spec.mappings import paths_named
 from studyc.spec.study import Study
 
 
-def init(example: str = "starter", folder: str | PathLike[str] = ".") -> Path:
-    """Copies a shipped study into `folder`, with the files that it needs. Returns its path."""
-    studies = {path.stem: path for path in sorted(shipped("studies").glob("*.yaml"))}
-    if example not in studies:
+def examples() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("studies").glob("*.yaml"))}
+
+
+def init(example: str = "starter", folder: PathName = ".") -> Path:
+    """Copies a shipped study into `folder`, with the folders that it reads. Returns its path."""
+    if example not in (studies := examples()):
         raise UserError(f"there is no example `{example}`", suggest(example, studies, "examples"))
-    source = studies[example]
-    study = load_study(source).study
-    names = [source.name, *(name for task in study.tasks.values() for name in task.include)]
-    for model in filter(None, (model.source for model in study.models.values())):
-        names += [f"{model}/{file.name}" for file in (source.parent / model).glob("*")]
-    copies = {Path(folder, name): (source.parent / name).read_bytes() for name in names}
+    source, home = studies[example], studies[example].parent
+    read = {path.relative_to(home).parts[0] for path in paths_named(source)}
+    files = [
+        source,
+        *(file for name in read for file in (home / name).rglob("*") if file.is_file()),
+    ]
+    copies = {Path(folder, file.relative_to(home)): file.read_bytes() for file in files}
     for path, content in copies.items():
         if path.exists() and path.read_bytes() != content:
             raise UserError(f"{path} already exists", "move it, or run this in another folder")
     for path, content in copies.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_whole(path, content)
     return Path(folder, source.name)
 
 

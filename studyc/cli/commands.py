@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from studyc import StudyError, UserError, api
+from studyc.api.starting import examples
 from studyc.cli import output
 from studyc.cli.progress import ProgressBars
 from studyc.cli.summary import print_run
@@ -29,10 +30,16 @@ Out = Annotated[
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the fastest]")
 ]
+Templates = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Jinja templates that override or add to studyc's."),
+]
 
 
 @app.command()
-def init(example: Annotated[str, typer.Argument(help="A shipped study.")] = "starter") -> None:
+def init(
+    example: Annotated[str, typer.Argument(help=", ".join(examples()) + ".")] = "starter",
+) -> None:
     """Write a commented starter study, or a copy of a shipped one."""
     path = api.init(example)
     print(path)
@@ -62,17 +69,39 @@ def plan(
 
 
 @app.command()
-def run(study: StudyPath, out: Out = None, device: Device = None) -> None:
+def run(
+    study: StudyPath, out: Out = None, device: Device = None, templates: Templates = None
+) -> None:
     """Run what is not cached, and write the database and the report."""
     with ProgressBars() as progress:
-        done = api.run(study, out=out, device=device, progress=progress, warn=output.tell)
+        done = api.run(
+            study, out=out, device=device, templates=templates, progress=progress, warn=output.tell
+        )
     print_run(done)
 
 
 @app.command()
-def report(folder: Folder) -> None:
+def report(folder: Folder, templates: Templates = None) -> None:
     """Render the report again, from the database alone."""
-    print(api.report(folder))
+    print(api.report(folder, templates=templates))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    formats: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FORMAT...",
+            help="Tables: latex, markdown, csv. Figures: svg, pdf, png, vega-lite.",
+        ),
+    ],
+    cell: Annotated[int | None, typer.Option(help="Export this cell's evidence instead.")] = None,
+    templates: Templates = None,
+) -> None:
+    """Write the report's tables and figures as files, for a paper."""
+    for path in api.export(folder, formats, cell=cell, templates=templates):
+        print(path)
 
 
 @app.command()

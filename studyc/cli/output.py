@@ -1,6 +1,5 @@
 """What the commands print."""
 
-import csv
 import json
 import math
 import sys
@@ -12,13 +11,16 @@ from typing import Any
 
 from studyc import UserError
 from studyc.api.planning import Preview
-from studyc.results.database import Result
+from studyc.reporting.tables import TABLE_FORMATS
+from studyc.results.queries import Result
 
 
 class Format(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    latex = "latex"
+    markdown = "markdown"
 
 
 def tell(message: object) -> None:
@@ -30,10 +32,10 @@ def print_result(result: Result, form: Format) -> None:
         if len(set(result.columns)) < len(result.columns):
             raise UserError("JSON needs distinct column names", "rename the repeated ones with AS")
         print(json.dumps(_jsonable(result.records()), indent=2, default=str))
-    elif form == Format.csv:
-        csv.writer(sys.stdout, lineterminator="\n").writerows([result.columns, *result.rows])
-    else:
+    elif form == Format.table:
         _print_table(result.columns, result.rows)
+    else:
+        print(TABLE_FORMATS[form](result), end="")
 
 
 def print_plan_json(preview: Preview) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from studyc import api
 from studyc.api.running import Run
 from studyc.cli.output import Format, print_result, printable, tell, warn
-from studyc.results.database import Result
+from studyc.results.queries import Result
 
 _MOST_ROWS = 40
 _KEYS = ("model", "task", "prompt", "read_at", "probe", "setting")
@@ -14,8 +14,8 @@ _MOST_SENTENCES = 12
 _IN_ORDER = "ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell"
 _VERDICTS = """
 SELECT {keys} concept, layer, decodable, probe_rank AS rank,
-    concat_ws(' ', shape, listed([period, second_period])) AS shape, tier,
-    concat_ws(' ', marked(strict_shape, 'shape', disputed), listed(strict_periods)) AS strict,
+    shape || concat(' ' || listed([period, second_period])) AS shape, tier,
+    marked(strict_shape, 'shape', disputed) || concat(' ' || listed(strict_periods)) AS strict,
     ownership, marked(strict_ownership, 'ownership', disputed) AS strict,
     causally_active AS active, marked(strict_causally_active, 'causal_use', disputed) AS strict,
     passes_all_four AS "all four"
@@ -24,6 +24,9 @@ _DISPUTES = """
 SELECT concat_ws(' · ', {keys} concept, 'layer ' || layer), published, strict, explanation
 FROM comparisons WHERE NOT upheld AND cell IN (SELECT cell FROM verdicts {where})
 {order}, claim DESC"""
+_DECLINED = """
+SELECT count(*) AS cells, reason FROM verdicts WHERE decodable IS NULL
+GROUP BY ALL ORDER BY cells DESC, reason LIMIT 5"""
 _UPHELD = """
 SELECT probe, claim, published, n_cells AS cells, n_upheld AS upheld, otherwise FROM upheld"""
 _CAUTIONS = """
@@ -87,6 +90,7 @@ def _print_verdicts(query: Callable[[str], Result]) -> None:
         if rest := len(disputes[_MOST_SENTENCES:]):
             print(f"  The report explains {rest:,} more.")
         print()
+    _show(query(_DECLINED), "Cells that could not be tested:")
     _show(query(_FUNNEL))
     _show(query(_UPHELD), "Published verdicts that the strict rules uphold:")
     if cautions := query(_CAUTIONS).rows[0][0]:

@@ -3,10 +3,9 @@
 import gzip
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from studyc.engine.keys import Recipe, array_digest, sha256
-from studyc.errors import UserError, first_line
+from studyc.files import replacing
 from studyc.steps.base import Artifact
 
 _RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
@@ -27,9 +26,7 @@ class Cache:
 
     def digest(self, key: str) -> str | None:
         """The digest of an artifact's content; None if it is missing or cut short."""
-        with suppress(OSError, SafetensorError), safe_open(self._path(key), "np") as file:
-            return (file.metadata() or {}).get("digest")
-        return None
+        return (_metadata(self._path(key)) or {}).get("digest")
 
     def read(self, key: str) -> Artifact:
         arrays = _Arrays(self._path(key))
@@ -42,14 +39,16 @@ class Cache:
         arrays = {name: np.ascontiguousarray(array) for name, array in artifact.arrays.items()}
         arrays[_RECORD] = np.frombuffer(text.encode(), dtype=np.uint8)
         digest = sha256(*(name + array_digest(array) for name, array in sorted(arrays.items())))
-        with self._replacing(self._path(key)) as draft:
+        with replacing(self._path(key)) as draft:
             save_file(arrays, draft, metadata={"digest": digest})
         return digest
 
-    def export(self, key: str, path: Path, metadata: dict[str, str]) -> None:
-        """Writes an artifact's arrays as a file for other programs."""
-        with self._replacing(path) as draft:
-            save_file(dict(_Arrays(self._path(key))), draft, metadata)
+    def export(self, keys: list[str], path: Path, metadata: dict[str, str]) -> None:
+        """Writes some artifacts' arrays as a file for other programs, unless it is there."""
+        if _metadata(path) is None:
+            arrays = {name: x for key in keys for name, x in _Arrays(self._path(key)).items()}
+            with replacing(path) as draft:
+                save_file(arrays, draft, metadata or None)
 
     def read_recipes(self) -> dict[str, Recipe]:
         """What each step read when it last ran, by name. It only explains reruns."""
@@ -59,25 +58,17 @@ class Cache:
 
     def write_recipes(self, recipes: dict[str, Recipe]) -> None:
         text = json.dumps(self.read_recipes() | recipes)
-        with self._replacing(self._recipes) as draft:
+        with replacing(self._recipes) as draft:
             draft.write_bytes(gzip.compress(text.encode(), compresslevel=1))
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
 
-    @contextmanager
-    def _replacing(self, path: Path) -> Iterator[Path]:
-        draft = path.with_name(f"{uuid4().hex}.partial")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            draft.replace(path)
-        except (OSError, SafetensorError) as error:
-            hint = "free some space or choose another `--out`; finished steps are kept"
-            raise UserError(f"cannot write to {self.folder}: {first_line(error)}", hint) from None
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+
+def _metadata(path: Path) -> dict[str, str] | None:
+    with suppress(OSError, SafetensorError), safe_open(path, "np") as file:
+        return file.metadata() or {}
+    return None
 
 
 class _Arrays(Mapping[str, NDArray[Any]]):

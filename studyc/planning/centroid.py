@@ -74,6 +74,7 @@ class _Layer:
             claims = self._claims(cell, concept)
             for step in claims.steps:
                 draft.publish(step, {"cell": cell})
+            draft.exports.append(claims.export)
             yield claims
 
     def _claims(self, cell: int, concept: str) -> Claims:

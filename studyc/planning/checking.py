@@ -1,8 +1,9 @@
 """Everything that can be known about a study without a model or a network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
@@ -27,9 +28,9 @@ class CheckedStudy:
         return self.file.study
 
 
-def check_study(path: Path) -> CheckedStudy:
+def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
     """Raises a `StudyError` that holds every error found."""
-    file = load_study(path)
+    file = load_study(source)
     study, findings = file.study, file.findings
     datasets, games = {}, {}
     for name, task in study.tasks.items():

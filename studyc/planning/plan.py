@@ -6,17 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from studyc.steps.base import Row, Step
+from studyc.steps.exports import Export
 
 S = TypeVar("S", bound=Step)
 Labels = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Export:
-    """A step whose arrays users may load, and the names along their axes."""
-
-    step: Step
-    axes: Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)

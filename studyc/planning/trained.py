@@ -8,10 +8,11 @@ from typing import Any
 from studyc.methods.trained.readout import Design
 from studyc.methods.trained.rule import TrainingRule
 from studyc.planning.feeds import Feeds
-from studyc.planning.plan import Export, Labels
+from studyc.planning.plan import Labels
 from studyc.planning.sources import Place
 from studyc.spec.probes import LinearProbe, TprProbe, TrainedProbe
 from studyc.spec.study import counterpart
+from studyc.steps.exports import Export
 from studyc.steps.trained.analyses import Compare, Embeddings
 from studyc.steps.trained.scoring import Score
 from studyc.steps.trained.training import Train
@@ -114,7 +115,7 @@ def _plan_point(trained: Trained, layer: int, widths: dict[str, int], number: in
     train, about = trained.train(layer, widths), trained.about(layer, widths)
     labels, shared = {"trained_probe": number}, {"probe": train, "structure": structure}
     draft.publish(train, labels)
-    draft.exports.append(Export(train, structure.axes))
+    draft.exports.append(Export((train,), structure.axes))
 
     for place in _tested_at(trained):
         transfer = place.task != trained.place.task

@@ -1,4 +1,4 @@
-"""The figures of linear and tensor-product probes. Each is None when its query has no rows.
+"""The figures of linear and tensor-product probes.
 
 A `subject` is a concept at one place of one model, as `trained_summary` names it.
 """
@@ -7,219 +7,240 @@ from typing import Any
 
 import altair as alt
 
-from studyc.reporting.panels import COLOURS, Figure, panels
-from studyc.results.database import Results, Row
+from studyc.reporting.figure import COLOURS, FLAT, drawn_from, panels
+from studyc.results.queries import Row
 
-_ACCURACY = alt.Axis(format=".0%")
-_FLAT = alt.Axis(labelAngle=0)
-_SIGNED = alt.Scale(scheme="blueorange", domainMid=0)
+_ACCURACY = alt.Axis(format="~%")
 _RELATIONS = ["adjacent", "row", "column", "diagonal", "unrelated"]
 
-_BY_LAYER = """
-SELECT subject AS panel, layer, concat_ws(' ', probe, widths) AS probe,
-    coalesce(accuracy, r2) AS score
-FROM trained_summary
-WHERE model = $1 AND task = $2 AND score IS NOT NULL
-QUALIFY bool_or(featured) OVER (PARTITION BY subject, trained_summary.probe, widths)
-ORDER BY trained_probe"""
+_FEATURED = """
+SELECT concat(subject, chr(10), probe, ' ', widths, ', layer ', layer) AS panel, trained_probe
+FROM trained_summary WHERE featured"""
 
-_BY_WIDTH = """
+_EMBEDDINGS = """
+WITH shown AS (
+    SELECT s.trained_probe, s.widths FROM trained_summary s, trained_summary f
+    WHERE f.trained_probe = $trained_probe AND s.cell = f.cell AND s.filler_dim = f.filler_dim
+        AND (s.trained_probe = $trained_probe OR s.row_dim = s.column_dim)
+)
+SELECT concat(embedding, 's at ', widths) AS panel, {columns}
+FROM {table} JOIN shown USING (trained_probe)
+WHERE embedding <> 'filler' ORDER BY trained_probe DESC, embedding DESC, {columns}"""
+
+
+@drawn_from("""
+SELECT subject || if(accuracy IS NULL, ': R²', ': accuracy') AS panel, layer,
+    concat_ws(' ', probe, widths) AS probe, coalesce(accuracy, r2) AS score
+FROM trained_summary
+WHERE model = $model AND task = $task AND score IS NOT NULL
+QUALIFY bool_or(featured) OVER (PARTITION BY subject, trained_summary.probe, widths)
+    AND count(DISTINCT layer) OVER (PARTITION BY subject) > 1
+ORDER BY trained_probe""")
+def accuracy_by_layer(rows: list[Row]) -> Any:
+    """Each probe at the best point of its sweep."""
+    lines = _lines().encode(
+        x=alt.X("layer:O", axis=FLAT),
+        y=alt.Y("score:Q", title="on test examples", scale=alt.Scale(zero=False)),
+        color=_colour("probe:N"),
+        tooltip=["probe:N", "layer:O", alt.Tooltip("score:Q", format=".4f")],
+    )
+    return panels(lines, rows, width=300, height=190)
+
+
+@drawn_from("""
+SELECT concat(subject, chr(10), concat_ws(' ', probe, widths), if(accuracy IS NULL, ': R²', ': accuracy')) AS panel,
+    layer, test_task, coalesce(accuracy, r2) AS score
+FROM scores JOIN (SELECT trained_probe, subject, widths, featured FROM trained_summary) USING (trained_probe)
+WHERE score IS NOT NULL
+WINDOW series AS (PARTITION BY subject, probe, widths)
+QUALIFY bool_or(featured) OVER series AND bool_or(test_task <> task) OVER series
+ORDER BY trained_probe, test_task""")
+def transfer(rows: list[Row]) -> Any:
+    """Each probe that is tested on other tasks, by layer."""
+    lines = _lines().encode(
+        x=alt.X("layer:O", axis=FLAT),
+        y=alt.Y("score:Q", title="on test examples", scale=alt.Scale(zero=False)),
+        color=_colour("test_task:N", "tested on"),
+        tooltip=["test_task:N", "layer:O", alt.Tooltip("score:Q", format=".4f")],
+    )
+    return panels(lines, rows, width=300, height=190)
+
+
+@drawn_from("""
+SELECT 'tested on ' || test_task AS panel, example, number, predicted_number FROM predictions
+WHERE trained_probe = $trained_probe AND number IS NOT NULL
+QUALIFY row_number() OVER (PARTITION BY test_task ORDER BY md5(example::VARCHAR)) <= 2000
+ORDER BY test_task <> task, test_task, example""")
+def regression(rows: list[Row]) -> Any:
+    """What a regression predicts against the truth, for at most 2,000 test examples."""
+    scale = alt.Scale(zero=False)
+    base = alt.Chart().encode(x=alt.X("number:Q", title="true value", scale=scale))
+    points = base.mark_circle(color=COLOURS[0]).encode(
+        y=alt.Y("predicted_number:Q", title="predicted", scale=scale), tooltip="example:Q"
+    )
+    return panels(base.mark_line(color="#bbb").encode(y="number:Q") + points, rows, 260, 260)
+
+
+@drawn_from("""
 SELECT 'layer ' || layer AS panel, role_dim, filler_dim, accuracy
 FROM trained_summary
-WHERE subject = $1 AND probe = $2 AND role_dim IS NOT NULL AND accuracy IS NOT NULL
-QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe"""
+WHERE subject = $subject AND probe = $probe AND role_dim IS NOT NULL AND accuracy IS NOT NULL
+QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe""")
+def accuracy_by_width(rows: list[Row]) -> Any:
+    """A bilinear probe's sweep."""
+    lines = _lines().encode(
+        x=alt.X("role_dim:O", title="role width", axis=FLAT),
+        y=alt.Y("accuracy:Q", axis=_ACCURACY, scale=alt.Scale(zero=False)),
+        color=_colour("filler_dim:N", "filler width"),
+        tooltip=["role_dim:Q", "filler_dim:Q", alt.Tooltip("accuracy:Q", format=".2%")],
+    )
+    return panels(lines, rows).resolve_axis(x="independent")
 
-_BY_ROW_AND_COLUMN = """
+
+@drawn_from("""
 SELECT concat('layer ', layer, ', filler width ', filler_dim) AS panel,
     row_dim, column_dim, accuracy
 FROM trained_summary
-WHERE subject = $1 AND probe = $2 AND row_dim IS NOT NULL AND accuracy IS NOT NULL
-QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe"""
+WHERE subject = $subject AND probe = $probe AND row_dim IS NOT NULL AND accuracy IS NOT NULL
+QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe""")
+def accuracy_by_row_and_column(rows: list[Row]) -> Any:
+    """A trilinear probe's sweep."""
+    legend = alt.Legend(format=".0%")
+    colour = alt.Color("accuracy:Q", scale=alt.Scale(scheme="viridis"), legend=legend)
+    return panels(_tiles("column_dim", "row_dim", colour, ("column width", "row width")), rows, 160)
 
-_BY_PARAMETERS = """
-WITH cut AS (FROM trained_summary WHERE trained_probe = $1)
+
+@drawn_from("""
+WITH cut AS (FROM trained_summary WHERE trained_probe = $trained_probe)
 SELECT 'truncated SVD' AS method, 'rank ' || rank AS size, t.n_parameters, t.accuracy
 FROM truncations t JOIN cut USING (trained_probe) WHERE test_task = cut.task
 UNION ALL
 SELECT DISTINCT 'bilinear, filler width ' || s.filler_dim, s.widths, s.n_parameters, s.accuracy
 FROM trained_summary s JOIN cut USING (subject, layer)
 WHERE s.role_dim IS NOT NULL AND s.accuracy IS NOT NULL
-ORDER BY n_parameters"""
-
-_FEATURED = """
-SELECT concat(subject, chr(10), probe, ' ', widths, ', layer ', layer) AS panel, trained_probe
-FROM trained_summary WHERE featured"""
-
-_GRAMS = """
-WITH shown AS (
-    SELECT s.trained_probe, s.widths FROM trained_summary s, trained_summary f
-    WHERE f.trained_probe = $1 AND s.cell = f.cell AND s.filler_dim = f.filler_dim
-        AND (s.trained_probe = $1 OR s.row_dim = s.column_dim)
-)
-SELECT concat(embedding, 's at ', widths) AS panel, {columns}
-FROM {table} JOIN shown USING (trained_probe)
-WHERE embedding <> 'filler' ORDER BY trained_probe DESC, embedding DESC"""
-
-_EDITS = """
-SELECT concat(model, ' · ', task, ' · ', concept, ' at ', read_at, chr(10),
-        concat_ws(' ', probe, widths_of(role_dim, row_dim, column_dim, filler_dim))) AS panel,
-    roles_changed, directions, coalesce(scaling, 'fixed') AS scaling, mean_errors
-FROM interventions WHERE intervention = $1 AND mean_errors IS NOT NULL"""
-
-
-def accuracy_by_layer(results: Results, model: str, task: str) -> Any:
-    """Each probe at the best point of its sweep."""
-    lines = _lines().encode(
-        x=alt.X("layer:O", axis=_FLAT),
-        y=alt.Y("score:Q", title="accuracy or R²", scale=alt.Scale(zero=False)),
-        color=_colour("probe:N"),
-        tooltip=["probe:N", "layer:O", alt.Tooltip("score:Q", format=".4f")],
-    )
-    return _drawn(lines, results.query(_BY_LAYER, model, task).records(), width=250)
-
-
-def accuracy_by_width(results: Results, subject: str, probe: str) -> Any:
-    lines = _lines().encode(
-        x=alt.X("role_dim:Q", title="role width", axis=alt.Axis(tickMinStep=1)),
-        y=alt.Y("accuracy:Q", axis=_ACCURACY, scale=alt.Scale(zero=False)),
-        color=_colour("filler_dim:N", "filler width"),
-        tooltip=["role_dim:Q", "filler_dim:Q", alt.Tooltip("accuracy:Q", format=".2%")],
-    )
-    return _drawn(lines, results.query(_BY_WIDTH, subject, probe).records())
-
-
-def accuracy_by_row_and_column(results: Results, subject: str, probe: str) -> Any:
-    legend = alt.Legend(format=".0%")
-    colour = alt.Color("accuracy:Q", scale=alt.Scale(scheme="viridis"), legend=legend)
-    tiles = _tiles("column_dim", "row_dim", colour, ("column width", "row width"))
-    return _drawn(tiles, results.query(_BY_ROW_AND_COLUMN, subject, probe).records(), width=160)
-
-
-def accuracy_by_parameters(results: Results, linear: int) -> Any:
+    AND $trained_probe IN (SELECT trained_probe FROM truncations)
+ORDER BY n_parameters, method""")
+def accuracy_by_parameters(rows: list[Row]) -> Any:
     """A linear probe cut to lower ranks, beside the bilinear probes of its layer."""
     lines = _lines().encode(
-        x=alt.X("n_parameters:Q", title="parameters"),
+        x=alt.X("n_parameters:Q", title="parameters", axis={"tickCount": 6}),
         y=alt.Y("accuracy:Q", axis=_ACCURACY, scale=alt.Scale(zero=False)),
         color=_colour("method:N"),
         tooltip=["size:N", "n_parameters:Q", alt.Tooltip("accuracy:Q", format=".2%")],
     )
-    rows = [row | {"panel": ""} for row in results.query(_BY_PARAMETERS, linear).records()]
-    return _drawn(lines, rows, width=460, height=220)
+    return lines.properties(data={"values": rows}, width=460, height=220)
 
 
-def effective_cosines(results: Results, trained: int) -> Any:
-    query = """SELECT filler AS panel, role, role_row, role_column, cosine
-        FROM effective_cosines WHERE trained_probe = ?"""
+@drawn_from("""
+SELECT filler AS panel, role, role_row, role_column, cosine
+FROM effective_cosines WHERE trained_probe = $trained_probe""")
+def effective_cosines(rows: list[Row]) -> Any:
+    """A TPR probe's effective directions against the linear probe's."""
     colour = alt.Color("cosine:Q", scale=alt.Scale(scheme="viridis"))
     tiles = _tiles("role_column", "role_row", colour, ("column", "row"))
-    rows = results.query(query, trained).records()
-    height = 20 * (1 + max((row["role_row"] for row in rows), default=0))
-    return _drawn(tiles, rows, width=160, height=height)
+    return panels(tiles, rows, width=160, height=20 * (1 + max(row["role_row"] for row in rows)))
 
 
-def neighbours(results: Results) -> Any:
-    query = f"""SELECT replace(panel, chr(10), ': ') AS probe, relation, share, '' AS panel
-        FROM ({_FEATURED}) JOIN neighbours USING (trained_probe) ORDER BY trained_probe"""
-    rows = results.query(query).records()
+@drawn_from(f"""
+SELECT replace(panel, chr(10), ': ') AS probe, relation, share
+FROM ({_FEATURED}) JOIN neighbours USING (trained_probe) ORDER BY trained_probe, relation""")
+def neighbours(rows: list[Row]) -> Any:
+    """Where on the grid the roles with the most similar embeddings lie."""
+    ordered = [row | {"order": _RELATIONS.index(row["relation"])} for row in rows]
     colours = alt.Scale(domain=_RELATIONS, range=[*COLOURS[:4], "#ccc"])
-    bars = alt.Chart().mark_bar()
-    bars = bars.encode(
-        x=alt.X(
-            "share:Q", title="of the nearest roles", axis=_ACCURACY, scale=alt.Scale(domain=[0, 1])
-        ),
-        y=alt.Y("probe:N", title=None, sort=None, axis=alt.Axis(labelLimit=520)),
+    shares = alt.Scale(domain=[0, 1])
+    return alt.Chart({"values": ordered}, mark="bar", width=420).encode(
+        x=alt.X("share:Q", title="of the nearest roles", axis=_ACCURACY, scale=shares),
+        y=alt.Y("probe:N", title=None, sort=None),
         color=alt.Color("relation:N", scale=colours, legend=alt.Legend(orient="top")),
         order="order:Q",
         tooltip=["relation:N", alt.Tooltip("share:Q", format=".1%")],
     )
-    ordered = [row | {"order": _RELATIONS.index(row["relation"])} for row in rows]
-    return _drawn(bars, ordered, width=420, height=22 * len(rows) // len(_RELATIONS))
 
 
-def gap_similarities(results: Results) -> Any:
-    query = f"""SELECT panel, row_gap, column_gap, cosine
-        FROM ({_FEATURED}) JOIN gap_similarities USING (trained_probe) ORDER BY trained_probe"""
-    colour = alt.Color("cosine:Q", scale=_SIGNED)
+@drawn_from(f"""
+SELECT panel, row_gap, column_gap, cosine
+FROM ({_FEATURED}) JOIN gap_similarities USING (trained_probe)
+ORDER BY trained_probe, row_gap, column_gap""")
+def gap_similarities(rows: list[Row]) -> Any:
+    """The mean cosine of two roles' embeddings, by their distance on the grid."""
+    colour = alt.Color("cosine:Q", scale=alt.Scale(scheme="blueorange", domainMid=0))
     tiles = _tiles("column_gap", "row_gap", colour, ("columns apart", "rows apart"))
-    return _drawn(tiles, results.query(query).records(), width=200, height=200)
+    return panels(tiles, rows, width=200, height=200)
 
 
-def grams(results: Results, trained: int) -> Any:
-    query = _GRAMS.format(table="grams", columns="first, second, cosine")
+@drawn_from(_EMBEDDINGS.format(table="grams", columns="first, second, cosine"))
+def grams(rows: list[Row]) -> Any:
+    """The cosines among the items of each embedding."""
     colour = alt.Color("cosine:Q", scale=alt.Scale(scheme="blueorange", domain=[-1, 1]))
-    tiles = _tiles("second", "first", colour, (None, None))
-    return _drawn(tiles, results.query(query, trained).records(), width=160)
+    return panels(_tiles("second", "first", colour, (None, None)), rows, width=160)
 
 
-def singular_values(results: Results, trained: int) -> Any:
-    query = _GRAMS.format(table="singular_values", columns="direction, of_unit_rows")
+@drawn_from(_EMBEDDINGS.format(table="singular_values", columns="direction, of_unit_rows"))
+def singular_values(rows: list[Row]) -> Any:
+    """The spectrum of each embedding."""
     lines = _lines().encode(
-        x=alt.X("direction:Q", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(zero=False)),
+        x=alt.X("direction:Q", axis={"tickMinStep": 1, "format": "d"}, scale={"zero": False}),
         y=alt.Y("of_unit_rows:Q", title="singular value"),
     )
-    return _drawn(lines, results.query(query, trained).records(), width=160, height=100)
+    return panels(lines, rows, width=160, height=100).resolve_axis(x="independent")
 
 
-def embeddings(results: Results, trained: int) -> Any:
+@drawn_from("""
+SELECT 'roles: Isomap 1 and 2' AS panel, role AS label, role_row, x, coalesce(y, 0) AS y
+FROM role_maps WHERE trained_probe = $trained_probe
+UNION ALL SELECT 'roles: Isomap 1 and 3', role, role_row, x, z
+FROM role_maps WHERE trained_probe = $trained_probe AND z IS NOT NULL
+UNION ALL SELECT 'fillers: components 1 and 2', filler, NULL, x, coalesce(y, 0)
+FROM filler_maps WHERE trained_probe = $trained_probe""")
+def embeddings(rows: list[Row]) -> Any:
     """The Isomap of roles from two sides, and the principal components of fillers."""
-    query = """
-    SELECT 'roles: Isomap 1 and 2' AS panel, role AS label, role_row, x, coalesce(y, 0) AS y
-    FROM role_maps WHERE trained_probe = $1
-    UNION ALL SELECT 'roles: Isomap 1 and 3', role, role_row, x, z
-    FROM role_maps WHERE trained_probe = $1 AND z IS NOT NULL
-    UNION ALL SELECT 'fillers: components 1 and 2', filler, NULL, x, coalesce(y, 0)
-    FROM filler_maps WHERE trained_probe = $1"""
-    rows_of_grid = alt.Color("role_row:O", title="row", scale=alt.Scale(scheme="viridis"))
-    colour = alt.when("isValid(datum.role_row)").then(rows_of_grid).otherwise(alt.value("#555"))
-    chart = _drawn(_labelled_points(colour), results.query(query, trained).records(), 310, 270)
-    return chart and chart.resolve_scale(x="independent", y="independent")
+    shades = alt.Scale(scheme="viridis", domain=sorted({row["role_row"] for row in rows} - {None}))
+    by_row = alt.Color("role_row:O", title="row", scale=shades)
+    colour = alt.when("isValid(datum.role_row)").then(by_row).otherwise(alt.value("#555"))
+    chart = panels(_labelled_points(colour), rows, width=300, height=270)
+    return chart.resolve_scale(x="independent", y="independent")
 
 
-def binding(results: Results, trained: int) -> Any:
+@drawn_from("""
+SELECT role AS label, role_row, role_column, value, x, coalesce(y, 0) AS y,
+    CASE WHEN NOT correct THEN '×' ELSE '' END AS fault
+FROM bindings WHERE trained_probe = $trained_probe AND test_task = task""")
+def binding(rows: list[Row]) -> Any:
     """What each role unbinds from one example's binding matrix, beside that example."""
-    query = """SELECT role AS label, role_row, role_column, value, x, coalesce(y, 0) AS y,
-        CASE WHEN NOT correct THEN '×' ELSE '' END AS fault
-    FROM bindings WHERE trained_probe = ? AND test_task = task"""
-    if not (rows := results.query(query, trained).records()):
-        return None
     colour = _colour("value:N", "true filler")
-    height, width = (
-        34 * (1 + max(row[key] for row in rows)) for key in ("role_row", "role_column")
-    )
     tiles = _tiles("role_column", "role_row", colour, (None, None), axes=False)
     names = tiles.mark_text(fontSize=10).transform_calculate(shown="datum.label + datum.fault")
     board = tiles.mark_rect(stroke="white", opacity=0.6) + names.encode(
         text="shown:N", color=alt.value("black")
     )
-    side = max(width, 60 * width // 34 if height < 200 else 0)
+    side = 22 + 6 * max(len(row["label"]) for row in rows)
     return alt.hconcat(
         _labelled_points(colour).properties(width=400, height=272),
-        board.properties(width=side, height=height),
+        board.properties(width=alt.Step(side), height=alt.Step(34)),
         data={"values": rows},
     )
 
 
-def edits(results: Results, intervention: str) -> Any:
+@drawn_from("""
+SELECT concat(model, ' · ', task, ' · ', concept, ' at ' || nullif(read_at, 'all'), chr(10),
+        concat_ws(' ', probe, widths_of(role_dim, row_dim, column_dim, filler_dim))) AS panel,
+    roles_changed, directions, coalesce(scaling, 'fixed') AS scaling, mean_errors
+FROM interventions WHERE intervention = $intervention AND mean_errors IS NOT NULL""")
+def edits(rows: list[Row]) -> Any:
+    """The errors after an edit, beside those after none and after a random one."""
     directions = alt.Scale(domain=["probe", "random", "none"], range=[*COLOURS[:2], "#888"])
     dashes = alt.Scale(domain=["fixed", "best"], range=[[1, 0], [4, 3]])
     shapes = alt.Scale(domain=["fixed", "best"], range=["circle", "triangle-down"])
-    lines = (
-        alt.Chart()
-        .mark_line(point={"size": 60})
-        .encode(
-            x=alt.X("roles_changed:O", title="roles changed", axis=_FLAT),
-            y=alt.Y("mean_errors:Q", title="mean errors"),
-            color=alt.Color("directions:N", scale=directions, legend=alt.Legend(orient="top")),
-            strokeDash=alt.StrokeDash("scaling:N", scale=dashes, legend=None),
-            shape=alt.Shape("scaling:N", scale=shapes, legend=None),
-            tooltip=["directions:N", "scaling:N", alt.Tooltip("mean_errors:Q", format=".3f")],
-        )
+    lines = alt.Chart(mark=alt.MarkDef("line", point={"size": 60})).encode(
+        x=alt.X("roles_changed:O", title="roles changed", axis=FLAT),
+        y=alt.Y("mean_errors:Q", title="mean errors"),
+        color=alt.Color("directions:N", scale=directions, legend=alt.Legend(orient="top")),
+        strokeDash=alt.StrokeDash("scaling:N", scale=dashes, legend=None),
+        shape=alt.Shape("scaling:N", scale=shapes, legend=None),
+        tooltip=["directions:N", "scaling:N", alt.Tooltip("mean_errors:Q", format=".3f")],
     )
-    return _drawn(lines, results.query(_EDITS, intervention).records(), width=230)
-
-
-def _drawn(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> Any:
-    return panels(chart, rows, width, height) if rows else None
+    return panels(lines, rows, width=230)
 
 
 def _lines() -> Any:
@@ -227,23 +248,19 @@ def _lines() -> Any:
 
 
 def _colour(field: str, title: str | None = None) -> Any:
-    legend = alt.Legend(orient="top", labelLimit=300)
+    legend = alt.Legend(orient="top", columns=5)
     return alt.Color(field, title=title, scale=alt.Scale(range=COLOURS), legend=legend)
 
 
 def _tiles(
     x: str, y: str, colour: Any, titles: tuple[str | None, str | None], *, axes: bool = True
 ) -> Any:
-    axis = _FLAT if axes else None
-    return (
-        alt.Chart()
-        .mark_rect()
-        .encode(
-            x=alt.X(f"{x}:O", title=titles[0], axis=axis),
-            y=alt.Y(f"{y}:O", title=titles[1], axis=axis),
-            color=colour,
-            tooltip=colour.shorthand,
-        )
+    axis = FLAT if axes else None
+    return alt.Chart(mark="rect").encode(
+        x=alt.X(f"{x}:O", title=titles[0], axis=axis),
+        y=alt.Y(f"{y}:O", title=titles[1], axis=axis),
+        color=colour,
+        tooltip=colour.shorthand,
     )
 
 
@@ -253,21 +270,5 @@ def _labelled_points(colour: Any) -> Any:
         x=alt.X("x:Q", title=None, axis=axis, scale=scale),
         y=alt.Y("y:Q", title=None, axis=axis, scale=scale),
     )
-    labels = base.mark_text(dy=-9, fontSize=9).encode(text="label:N")
+    labels = base.mark_text(dy=-9, fontSize=10).encode(text="label:N")
     return base.mark_circle(size=55, opacity=1).encode(color=colour, tooltip="label:N") + labels
-
-
-FIGURES: tuple[Figure, ...] = (
-    accuracy_by_layer,
-    accuracy_by_width,
-    accuracy_by_row_and_column,
-    accuracy_by_parameters,
-    effective_cosines,
-    neighbours,
-    gap_similarities,
-    grams,
-    singular_values,
-    embeddings,
-    binding,
-    edits,
-)

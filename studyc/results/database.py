@@ -3,38 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from studyc.errors import UserError, first_line
+from studyc.results.queries import Results, Row
 from studyc.results.schema import FORMAT_VERSION, create_schema
 
 FILE_NAME = "results.duckdb"
 _ROWS_AT_ONCE = 100_000
 
-Row = dict[str, Any]
 Rows = tuple[str, Mapping[str, Any], list[Row]]
 """A table's name, labels for those of its columns that they name, and the rows."""
-
-
-@dataclass(frozen=True)
-class Result:
-    """The answer to a query."""
-
-    columns: list[str]
-    rows: list[tuple[Any, ...]]
-
-    def records(self) -> list[Row]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
-
-    def without_empty_columns(self) -> "Result":
-        kept = [i for i in range(len(self.columns)) if any(r[i] is not None for r in self.rows)]
-        return Result(
-            [self.columns[i] for i in kept], [tuple(r[i] for i in kept) for r in self.rows]
-        )
 
 
 def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
@@ -56,23 +38,6 @@ def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
         for table, parts in waiting.items():
             _insert(connection, f"history.{table}", parts)
         connection.commit()
-
-
-class Results:
-    """A connection that can change neither the database nor any other file."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-
-    def query(self, sql: str, *parameters: Any) -> Result:
-        try:
-            cursor = self._connection.execute(sql, parameters)
-            if cursor is None:
-                raise UserError("the query is empty", "try `FROM verdicts`")
-            return Result([column[0] for column in cursor.description], cursor.fetchall())
-        except duckdb.Error as error:
-            hint = "queries only read; `SHOW TABLES` lists the views, and `DESCRIBE` one's columns"
-            raise UserError(str(error).strip(), hint) from None
 
 
 @contextmanager

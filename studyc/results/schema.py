@@ -6,6 +6,8 @@ from importlib.resources import files
 
 from duckdb import DuckDBPyConnection
 
+from studyc.results.queries import literal
+
 FORMAT_VERSION = 1
 
 _SCRIPTS = ("schema", "strict", "diagnostics", "trained", "views", "trained_views")
@@ -22,9 +24,9 @@ def create_schema(connection: DuckDBPyConnection) -> None:
 
     def comment(kind: str, name: str, about: str, own: dict[str, str]) -> Iterator[str]:
         glossary.update(own | glossary)
-        yield f"COMMENT ON {kind} {name} IS {_literal(about)}"
+        yield f"COMMENT ON {kind} {name} IS {literal(about)}"
         for column in connection.sql(f"FROM {name}").columns:
-            yield f'COMMENT ON COLUMN {name}."{column}" IS {_literal((glossary | own)[column])}'
+            yield f'COMMENT ON COLUMN {name}."{column}" IS {literal((glossary | own)[column])}'
 
     for file in _SCRIPTS:
         script = files(__package__).joinpath(f"{file}.sql").read_text(encoding="utf-8")
@@ -47,7 +49,3 @@ def _latest(connection: DuckDBPyConnection, table: str) -> str:
             source = f"({keyed} JOIN {source} USING (run_id, {key}))"
             columns += connection.sql(f"FROM {keyed}").columns
     return f"SELECT * EXCLUDE (run_id) FROM {source} WHERE run_id = {_LAST_RUN}"
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

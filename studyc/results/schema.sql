@@ -75,7 +75,8 @@ CREATE TABLE history.verdicts (
     strict_causally_active BOOLEAN, -- Ablation harms the answer, and more than random shifts of the same length.
     strict_reason VARCHAR, -- Why a strict verdict of a decodable cell is missing or undetermined.
     disputed VARCHAR[], -- The claims whose two verdicts differ; comparisons says why.
-    cautions VARCHAR[] -- What makes a published verdict forced or fragile; the table cautions has sentences.
+    cautions VARCHAR[], -- What makes a published verdict forced or fragile; the table cautions has sentences.
+    weights VARCHAR -- The probe's safetensors file, relative to the run's folder.
 );
 
 -- The models, resolved.
@@ -280,6 +281,16 @@ CREATE TABLE history.centroids_after_removal (
     run_id INTEGER,
     cell INTEGER,
     step INTEGER,
+    x DOUBLE,
+    y DOUBLE,
+    z DOUBLE
+);
+
+-- Stage 3: the selected shape as refitted after the removal.
+CREATE TABLE history.curves_after_removal (
+    run_id INTEGER,
+    cell INTEGER,
+    step DOUBLE, -- The place along the values' ranks, also between them.
     x DOUBLE,
     y DOUBLE,
     z DOUBLE

@@ -28,7 +28,7 @@ CREATE TABLE history.scores (
     n_repeats BIGINT, -- Test examples left out because training or validation had their activation.
     accuracy_with_repeats DOUBLE, -- Accuracy with those put back, as a split by game alone gives it.
     converged BOOLEAN, -- Validation stopped improving before the steps ran out. NULL in closed form.
-    weights VARCHAR, -- The probe's safetensors file, relative to the run's folder.
+    weights VARCHAR,
     reason VARCHAR -- Why there is no score, or what lowers it.
 );
 

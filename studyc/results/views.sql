@@ -58,6 +58,41 @@ CREATE MACRO marked(verdict, claim, disputed) AS
     CASE WHEN list_contains(disputed, claim) THEN '≠ ' ELSE '' END
     || CASE verdict::VARCHAR WHEN 'true' THEN 'yes' WHEN 'false' THEN 'no' ELSE verdict::VARCHAR END;
 
+-- Each claim of each cell under each rule, in long form. Decodability has one rule.
+CREATE VIEW claims AS
+WITH long AS (
+    SELECT *, unnest([
+        {rule: 'published', claim: 'decodability', verdict: if(decodable, 'decodable', if(NOT decodable, 'not decodable', NULL))},
+        {rule: 'published', claim: 'shape', verdict: coalesce(shape || ', Tier ' || tier, 'none, Tier ' || tier)},
+        {rule: 'published', claim: 'ownership', verdict: ownership},
+        {rule: 'published', claim: 'causal_use', verdict: if(causally_active, 'active', if(NOT causally_active, 'inactive', NULL))},
+        {rule: 'strict', claim: 'shape', verdict: strict_shape},
+        {rule: 'strict', claim: 'ownership', verdict: strict_ownership},
+        {rule: 'strict', claim: 'causal_use', verdict: if(strict_causally_active, 'active', if(NOT strict_causally_active, 'inactive', NULL))}
+    ], recursive := true)
+    FROM verdicts
+)
+SELECT
+    cell,
+    model,
+    task,
+    prompt,
+    read_at,
+    layer,
+    setting,
+    probe,
+    concept,
+    rule, -- published or strict.
+    claim, -- decodability, shape, ownership or causal_use.
+    verdict, -- In words; NULL where the claim was not reached.
+    CASE
+        WHEN verdict IS NULL OR verdict = 'undetermined' THEN 'no verdict'
+        WHEN verdict LIKE '%Tier B' OR verdict = 'shared' THEN 'partly'
+        WHEN verdict LIKE 'none%' OR verdict IN ('not decodable', 'smooth', 'unordered', 'inherited', 'inactive') THEN 'fails'
+        ELSE 'passes'
+    END AS outcome -- passes, fails or no verdict; partly for Tier B and for a shared code.
+FROM long;
+
 -- A summary that spans tasks takes the largest of their values.
 CREATE MACRO threshold_of(wanted) AS (SELECT max(value::DOUBLE) FROM thresholds WHERE threshold = wanted);
 

@@ -17,7 +17,7 @@ class Position:
     column: int = 1
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class StudyError(UserError):
 class Findings:
     """Collects diagnostics by key path, so that checks need not know about lines."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, *, by_line: bool = True) -> None:
+        """A study that was built in Python has no lines, and its places are named by key."""
+        self._by_line = by_line
         start = Position(file)
         self.places: dict[KeyPath, Place] = {(): Place(start, start)}
         self._found: set[Diagnostic] = set()
@@ -92,4 +94,6 @@ class Findings:
     def _locate(self, path: KeyPath, at_key: bool) -> Position:
         while path not in self.places:
             path = path[:-1]
+        if not self._by_line:
+            return Position(".".join(map(str, path)) or "study", line=0)
         return self.places[path].key if at_key else self.places[path].value

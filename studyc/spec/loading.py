@@ -1,6 +1,6 @@
 """Turns a study file into a `Study`, going on past each error to find the rest."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
@@ -14,10 +14,11 @@ from studyc.spec.concept import concept_fields
 from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
 from studyc.spec.expressions import COMMA_HINT
 from studyc.spec.fields import Invalid, unknown
+from studyc.spec.mappings import as_yaml
 from studyc.spec.probe_references import check_probes
 from studyc.spec.probes import PROBE_TYPES, Probe
 from studyc.spec.references import check_references
-from studyc.spec.source import QUOTE_HINT, read_text, read_yaml
+from studyc.spec.source import QUOTE_HINT, beside, read_text, read_yaml
 from studyc.spec.study import Study
 
 _DEFINITIONS = {"value", "joint", "roles"}
@@ -34,12 +35,15 @@ class StudyFile:
     findings: Findings
 
     def resolve(self, relative: str) -> Path:
-        return _beside(self.path, relative)
+        return beside(self.path, relative)
 
 
-def load_study(path: Path) -> StudyFile:
-    findings = Findings(str(path))
-    data, places = read_yaml(path, findings)
+def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
+    is_file = isinstance(source, Path)
+    path = source if isinstance(source, Path) else Path("study")
+    text = read_text(source) if isinstance(source, Path) else as_yaml(source)
+    findings = Findings(str(path), by_line=is_file)
+    data, places = read_yaml(path, text, findings)
     if not isinstance(data, dict):
         findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
         raise StudyError(findings.diagnostics)
@@ -51,15 +55,9 @@ def load_study(path: Path) -> StudyFile:
             _merge_includes(task, ("tasks", name), path, findings)
 
     study = _validate(data, path, findings)
-    check_references(study, findings, lambda relative: _beside(path, relative))
+    check_references(study, findings, lambda relative: beside(path, relative))
     check_probes(study, findings)
-    return StudyFile(path, read_text(path), study, findings)
-
-
-def _beside(study: Path, relative: str) -> Path:
-    with suppress(RuntimeError):  # `~name` of no user is then a plain file name
-        return study.parent / Path(relative).expanduser()
-    return study.parent / relative
+    return StudyFile(path, text, study, findings)
 
 
 def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Findings) -> None:
@@ -71,7 +69,7 @@ def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Fi
     files = task["include"] if isinstance(task["include"], list) else [task["include"]]
     for index, file in enumerate(files):
         try:
-            concepts, found = _read_concepts(_beside(study, str(file)), findings)
+            concepts, found = _read_concepts(beside(study, str(file)), findings)
         except StudyError:
             raise
         except UserError as error:
@@ -89,7 +87,7 @@ def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Fi
 
 
 def _read_concepts(path: Path, findings: Findings) -> tuple[dict[str, Any], dict[KeyPath, Place]]:
-    data, places = read_yaml(path, findings)
+    data, places = read_yaml(path, read_text(path), findings)
     if isinstance(data, dict) and list(data) == ["concepts"]:
         data, places = data["concepts"], {key[1:]: place for key, place in places.items() if key}
     if not isinstance(data, dict):
@@ -108,7 +106,7 @@ def _override(concepts: dict[str, Any], overrides: dict[str, Any]) -> None:
 
 def _validate(data: dict[str, Any], path: Path, findings: Findings) -> Study:
     """Report each invalid entry and remove it, until what is left is valid."""
-    context = {"resolve": lambda relative: _beside(path, relative)}
+    context = {"resolve": lambda relative: beside(path, relative)}
     while True:
         try:
             return Study.model_validate(data, context=context)

@@ -1,6 +1,7 @@
 """Reads YAML 1.2 into plain data, and remembers where each entry stands."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -55,16 +56,22 @@ def read_text(path: Path, encoding: str = "utf-8", hint: str = "save it as UTF-8
         raise UserError(f"line {line} of {path} is not {encoding} text", hint) from None
 
 
-def read_yaml(path: Path, findings: Findings) -> tuple[Any, dict[KeyPath, Place]]:
+def beside(study: Path, relative: str) -> Path:
+    with suppress(RuntimeError):  # `~name` of no user is then a plain file name
+        return study.parent / Path(relative).expanduser()
+    return study.parent / relative
+
+
+def read_yaml(path: Path, text: str, findings: Findings) -> tuple[Any, dict[KeyPath, Place]]:
     """The file's data and the place of every entry. Only broken YAML raises."""
-    reader = _Reader(path, findings)
+    reader = _Reader(path, text, findings)
     return reader.read(), reader.places
 
 
 class _Reader:
-    def __init__(self, path: Path, findings: Findings) -> None:
+    def __init__(self, path: Path, text: str, findings: Findings) -> None:
         self.file = str(path)
-        self.text = read_text(path)
+        self.text = text
         self.findings = findings
         self.yaml = YAML(typ="safe", pure=True)
         self.places: dict[KeyPath, Place] = {}

@@ -1,13 +1,13 @@
 """Stage 3, for a cell whose shape is selected and aligned."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from studyc.methods.cells import Cell, is_function_of
 from studyc.methods.evidence import Groups
 from studyc.methods.ownership import assess_ownership, remove_related
 from studyc.steps.base import Artifact, Context, Inputs, Step
 from studyc.steps.decodability import Decodability
-from studyc.steps.shape import Fitting, Shape
+from studyc.steps.shape import Fitting, Shape, curve_rows
 from studyc.steps.views import CellData, leading_axes
 
 
@@ -24,7 +24,7 @@ class Related(Inputs):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ownership(Step):
     kind = "ownership"
-    version = 2
+    version = 3
 
     fitting: Fitting
     shape: Shape
@@ -57,6 +57,13 @@ class Ownership(Step):
             "removed_rank": removed_rank,
             "forced": any(each.settles(cell, context) for each in self.related),
         }
-        centroids = Groups.of(z_after, codes, len(fit.comparison.groups.counts)).centroids
-        after = [{"step": step, **axes} for step, axes in enumerate(leading_axes(centroids))]
-        return Artifact(tables={"removals": [summary], "centroids_after_removal": after})
+        before = fit.comparison
+        after = replace(before, groups=Groups.of(z_after, codes, len(before.groups.counts)))
+        points = enumerate(leading_axes(after.groups.centroids))
+        return Artifact(
+            tables={
+                "removals": [summary],
+                "centroids_after_removal": [{"step": step, **axes} for step, axes in points],
+                "curves_after_removal": curve_rows(after, before.best_named),
+            }
+        )

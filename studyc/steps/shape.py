@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from studyc.methods import shapes
 from studyc.methods.arrays import Floats, Ints, log_mean_exp
 from studyc.methods.selection import BarRule, Comparison, FitRule, ShapeFit, fit_shapes
-from studyc.methods.shapes import FAMILIES
 from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.decodability import Decodability
 from studyc.steps.views import CellData, leading_axes
@@ -74,8 +74,8 @@ class Shape(Step):
             "uneven_values": not np.allclose(np.diff(positions), positions[1] - positions[0]),
             "known_periods": bool(self.fitting.known_periods),
         }
-        tables = {"shape_fits": [summary], "curves": _curve(comparison), **_evidence(comparison)}
-        return Artifact({"manifold": manifold}, tables, reason)
+        tables = {"shape_fits": [summary], "curves": curve_rows(comparison, shape)}
+        return Artifact({"manifold": manifold}, tables | _evidence(comparison), reason)
 
 
 def period_columns(periods: Iterable[float]) -> Row:
@@ -86,7 +86,7 @@ def _evidence(comparison: Comparison) -> dict[str, list[Row]]:
     by_shape = [
         {
             "shape": shape,
-            "family": FAMILIES[shape],
+            "family": shapes.FAMILIES[shape],
             "log_evidence": evidence,
             "evidence_gap": comparison.gap(shape),
             "log_evidence_without_laplace": float(log_mean_exp(comparison.by_period[shape])),
@@ -102,8 +102,8 @@ def _evidence(comparison: Comparison) -> dict[str, list[Row]]:
     return {"shape_evidence": by_shape, "period_evidence": by_period}
 
 
-def _curve(comparison: Comparison) -> list[Row]:
-    shape, last = comparison.best_named, len(comparison.groups.counts) - 1
+def curve_rows(comparison: Comparison, shape: shapes.Shape) -> list[Row]:
+    last = len(comparison.groups.counts) - 1
     turns = last / comparison.periods(shape).min(initial=np.inf)
     steps = np.linspace(0, last, int(np.clip(24 * turns, 40, 300)))
     points = leading_axes(comparison.features(shape, steps) @ comparison.weights(shape))

@@ -7,6 +7,7 @@ from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.causal_use import CausalUse
 from studyc.steps.cautions import cautions_of
 from studyc.steps.decodability import Decodability
+from studyc.steps.exports import Export
 from studyc.steps.ownership import Ownership
 from studyc.steps.shape import Shape
 from studyc.steps.strict.causal_use import StrictCausalUse
@@ -55,11 +56,15 @@ class Claims(Inputs):
         strict = self.strict and (self.strict.shape, self.strict.ownership, self.strict.causal_use)
         return [step for step in (*published, *(strict or ())) if step is not None]
 
+    @property
+    def export(self) -> Export:
+        return Export(tuple(filter(None, (self.probe, self.shape))))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verdicts(Step):
     kind = "verdicts"
-    version = 2
+    version = 3
 
     cells: tuple[Claims, ...]
 
@@ -78,6 +83,7 @@ class Verdicts(Step):
                 cautions = _cautions(claims, row, context)
                 strict, comparisons = _strict_verdict(claims, row, context)
                 row |= strict | {"cautions": [each["caution"] for each in cautions]}
+                row["weights"] = claims.export.file(context.digest)
                 tables["cautions"] += [{"cell": claims.cell} | each for each in cautions]
                 tables["comparisons"] += [{"cell": claims.cell} | each for each in comparisons]
             tables["verdicts"].append(row)

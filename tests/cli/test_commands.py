@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from huggingface_hub import errors
 
+from studyc.api.starting import examples
 from studyc.steps.shape import Shape
 from tests.support import built_study, changed, planted_study, write_study
 
@@ -39,9 +40,7 @@ def test_from_run_to_query(cli, tmp_path, built_model):
     assert cli("report", "runs/built")[0] == 0
 
 
-@pytest.mark.parametrize(
-    "example", ["starter", "quickstart", "arithmetic-small", "digit-binding", "othello-small"]
-)
+@pytest.mark.parametrize("example", sorted(set(examples()) - {"arithmetic", "othello"}))
 def test_init_writes_a_study_that_checks(cli, example):
     assert cli("init", example)[:2] == (0, f"{example}.yaml\n")
     assert cli("check", f"{example}.yaml")[0] == 0

@@ -1,10 +1,8 @@
 """Scores trained probes on held-out examples, beside the majority class and a shuffled control."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +11,7 @@ from studyc.methods.arrays import LEFT_OUT, Ints
 from studyc.methods.trained.geometry import principal_components
 from studyc.methods.trained.readout import Singles
 from studyc.steps.base import Artifact, Context, Row, Step
+from studyc.steps.exports import Export
 from studyc.steps.trained.feeds import GameFeed, Sample
 from studyc.steps.trained.training import FedStep, Train, by_feed
 from studyc.steps.views import leading_axes
@@ -52,12 +51,6 @@ class Score(FedStep):
             yield from ((step, tally.artifact()) for step, tally in tallies.items())
 
 
-def weights_file(digest: str, axes: Mapping[str, tuple[str, ...]]) -> str:
-    """Named by content, so that the file which an earlier run's scores name stays what it was."""
-    name = blake2b(json.dumps([digest, axes]).encode(), digest_size=20).hexdigest()
-    return f"weights/{name}.safetensors"
-
-
 def _declined(reason: str) -> Artifact:
     return Artifact(tables={"scores": [{"reason": reason}]}, reason=reason)
 
@@ -65,7 +58,7 @@ def _declined(reason: str) -> Artifact:
 class _Tally:
     def __init__(self, step: Score, context: Context) -> None:
         self.step, self.trained = step, context.read(step.probe)
-        self.file = weights_file(context.digest(step.probe), step.structure.axes)
+        self.file = Export((step.probe,), step.structure.axes).file(context.digest)
         self.probe, self.control = step.probe.readout(context), None
         if step.control is not None and context.read(step.control).reason is None:
             self.control = step.control.readout(context)

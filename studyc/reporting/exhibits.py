@@ -1,0 +1,95 @@
+"""The tables and figures that a template shows, and their files for a paper."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+from studyc.errors import UserError, first_line
+from studyc.reporting.catalogue import FIGURES, rows_of
+from studyc.reporting.figure import STYLE
+from studyc.reporting.tables import TABLE_FORMATS
+from studyc.results.queries import Result, Results
+
+VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
+SUFFIXES = {"latex": "tex", "markdown": "md", "csv": "csv"}
+SUFFIXES |= {"svg": "svg", "pdf": "pdf", "png": "png", "vega-lite": "vl.json"}
+
+Spec = dict[str, Any]
+
+_UNSAID = (("prompt", "default"), ("read_at", "last"), ("read_at", "stored"))
+_OFFLINE: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
+_FIGURE_FORMATS: dict[str, Callable[[Spec], bytes]] = {
+    "svg": lambda spec: vl_convert.vegalite_to_svg(spec, **_OFFLINE).encode(),
+    "pdf": lambda spec: vl_convert.vegalite_to_pdf(spec, **_OFFLINE),
+    "png": lambda spec: vl_convert.vegalite_to_png(spec, ppi=216, **_OFFLINE),
+    "vega-lite": lambda spec: json.dumps(spec).encode(),
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table of a query's rows, or with a `spec` a chart of them."""
+
+    result: Result
+    spec: Spec | None = None
+    figure: str | None = None
+    """Its name in the catalogue."""
+
+    def __bool__(self) -> bool:
+        return bool(self.result.rows)
+
+    def file(self, name: str, form: str) -> tuple[str, bytes] | None:
+        """Its path and content in a format; None for a format of the other kind."""
+        if self.spec is None and form in TABLE_FORMATS:
+            # Without the mark, Excel reads a CSV file in a local code page.
+            content = TABLE_FORMATS[form](self.result).encode(
+                "utf-8-sig" if form == "csv" else "utf-8"
+            )
+            return f"tables/{name}.{SUFFIXES[form]}", content
+        if self.spec is None or form in TABLE_FORMATS:
+            return None
+        try:
+            return f"figures/{name}.{SUFFIXES[form]}", _FIGURE_FORMATS[form](self.spec)
+        except ValueError as error:
+            raise UserError(f"cannot draw `{name}`: {first_line(error)}") from None
+
+
+class Exhibits(dict[str, Exhibit]):
+    def add(self, exhibit: Exhibit, title: str | None) -> str:
+        """Names it after its figure or title and its query's parameters, as a file can be named."""
+        kind = "table" if exhibit.spec is None else "figure"
+        arguments = [v for k, v in exhibit.result.parameters.items() if (k, v) not in _UNSAID]
+        parts = exhibit.figure or title or kind, *arguments
+        stem = "-".join(dict.fromkeys(re.findall(r"\w+", " ".join(map(str, parts)).lower())))
+        stem = stem.encode()[:120].decode(errors="ignore") or kind
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        self[name := next(name for name in names if name not in self)] = exhibit
+        return name
+
+
+def figure_of(results: Results, name: str, /, **arguments: Any) -> Exhibit:
+    result = rows_of(results, name, arguments)
+    # Validation walks every row of data; the tests validate each figure.
+    spec = FIGURES[name].chart(result.records()).to_dict(validate=False) if result.rows else {}
+    return Exhibit(result, spec, name)
+
+
+def plot(result: Result, spec: Spec) -> Exhibit:
+    """A template's own chart: a Vega-Lite specification without its data."""
+    rows = json.loads(json.dumps(result.records(), default=_plain), parse_constant=lambda _: None)
+    whole = {"$schema": alt.SCHEMA_URL, "config": STYLE} | spec
+    try:
+        alt.Root.validate(whole | {"data": {"values": []}})
+    except Exception as error:  # of jsonschema, which is Altair's choice
+        raise UserError(f"this is no Vega-Lite chart: {first_line(error)}") from None
+    return Exhibit(result, whole | {"data": {"values": rows}})
+
+
+def _plain(value: Any) -> float | str:
+    return float(value) if hasattr(value, "__float__") else str(value)

@@ -1,0 +1,61 @@
+"""What a figure is, and the look that all share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import altair as alt
+
+from studyc.results.queries import Row
+
+# Okabe and Ito's colours, which colour-blind readers tell apart, and two greys.
+COLOURS = [
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#e69f00",
+    "#cc79a7",
+    "#56b4e9",
+    "#f0e442",
+    "#000",
+    "#777",
+    "#bbb",
+]
+FLAT = alt.Axis(labelAngle=0)
+# Vega cuts a label at its limit, and 0 is no limit.
+STYLE = {
+    "axis": {"labelLimit": 0, "labelFontSize": 11, "titleFontWeight": "normal"},
+    "legend": {"labelLimit": 0, "labelFontSize": 11, "titleFontWeight": "normal"},
+    "header": {"labelLimit": 0, "labelFontSize": 12},
+}
+_WIDTH = 1100  # of a row of panels
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A query, whose `$names` are the figure's arguments, and a chart of its rows."""
+
+    query: str
+    draw: Callable[[list[Row]], Any]
+
+    def chart(self, rows: list[Row]) -> alt.TopLevelMixin:
+        chart: alt.TopLevelMixin = self.draw(rows).configure(**STYLE)
+        return chart
+
+
+def drawn_from(query: str) -> Callable[[Callable[[list[Row]], Any]], Figure]:
+    return partial(Figure, query)
+
+
+def panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> Any:
+    """The chart once for each `panel` of the rows."""
+    # Users' names stay data: panels are ordered by a number, never by an expression of names.
+    places = {panel: place for place, panel in enumerate(dict.fromkeys(r["panel"] for r in rows))}
+    data = {"values": [row | {"place": places[row["panel"]]} for row in rows]}
+    header = alt.Header(labelExpr="split(datum.value, '\\n')")
+    facet = alt.Facet(
+        "panel:N", title=None, header=header, sort=alt.EncodingSortField("place", op="min")
+    )
+    columns = max(1, min(len(places), _WIDTH // (width + 60)))
+    return chart.properties(width=width, height=height).facet(facet, data=data, columns=columns)

@@ -1,0 +1,121 @@
+"""Runs Jinja templates in a sandbox, where they can read the results and nothing else."""
+
+import traceback
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import vl_convert
+from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader, StrictUndefined
+from jinja2.sandbox import SandboxedEnvironment
+from markupsafe import Markup
+
+from studyc.errors import UserError, first_line
+from studyc.reporting import tables
+from studyc.reporting.exhibits import VEGA_LITE, Exhibit, Exhibits, figure_of, plot
+from studyc.reporting.explorer import explorer_data
+from studyc.results.queries import Result, Results
+from studyc.shipped import shipped
+
+_ESCAPES = {".tex": tables.latex_text, ".md": tables.markdown_text}
+_TABLES = {".tex": tables.as_latex, ".md": tables.as_markdown}
+_IMAGES = {".tex": ("pdf", r"\includegraphics[width=\linewidth]{%s}"), ".md": ("svg", "![](%s)")}
+
+
+class _Sandbox(SandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # A data frame can read and write files.
+        is_frame = isinstance(obj, Result) and attr == "df"
+        return not is_frame and super().is_safe_attribute(obj, attr, value)
+
+
+class Templates:
+    """The shipped templates under a user's. It keeps what they show, for an export."""
+
+    def __init__(self, results: Results, own: Path | None) -> None:
+        self.exhibits = Exhibits()
+        self.images: dict[str, bytes] = {}
+        """The files that LaTeX and Markdown documents include, by their paths."""
+        self._own = own and own.resolve()
+        if own and not own.is_dir():
+            raise UserError(f"there is no folder {own}", "`--templates` takes a folder")
+        built_in = FileSystemLoader(shipped("templates"))
+        theirs = FileSystemLoader([self._own] if self._own else [], encoding="utf-8-sig")
+        self._loader = ChoiceLoader([theirs, built_in, PrefixLoader({"studyc": built_in})])
+        names = sorted(set(theirs.list_templates()) - set(built_in.list_templates()))
+        added = [name for name in names if "/" not in name and name[0] not in "._"]
+        self.documents = [name for name in added if Path(name).suffix in _ESCAPES]
+
+        runs = results.query("FROM runs WHERE status = 'completed' ORDER BY run_id DESC LIMIT 1")
+        if not runs.rows:
+            raise UserError("no run in this folder has completed", "run the study again")
+        self._globals = {
+            "run": runs.records()[0],
+            "sections": [name for name in added if name.endswith(".html")],
+            "sql": results.query,
+            "figure": lambda name, /, **arguments: figure_of(results, name, **arguments),
+            "plot": plot,
+            "explorer_data": lambda: explorer_data(results),
+            "vega": _vega,
+        }
+
+    def render(self, name: str) -> str:
+        suffix = Path(name).suffix
+        environment = _Sandbox(
+            loader=self._loader,
+            autoescape=True,
+            finalize=partial(_escaped, _ESCAPES[suffix]) if suffix in _ESCAPES else None,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+
+        def show(content: Any, title: str | None = None, caller: Callable[[], str] = str) -> Markup:
+            exhibit = Exhibit(content) if isinstance(content, Result) else content
+            if not isinstance(exhibit, Exhibit):
+                raise UserError("`show` takes what `sql`, `figure` or `plot` gives")
+            if not exhibit:
+                return Markup()
+            key = self.exhibits.add(exhibit, title)
+            if suffix in _ESCAPES:
+                return Markup(self._in_document(exhibit, key, suffix))
+            form = environment.get_template("exhibit.html")
+            return Markup(form.render(exhibit=exhibit, name=key, title=title, note=caller()))
+
+        environment.globals.update(self._globals, show=show)
+        environment.filters.update(shown=tables.shown, numeric_columns=tables.numeric_columns)
+        try:
+            return environment.get_template(name).render()
+        except Exception as error:  # a user's template may raise anything
+            raise self._located(error) from None
+
+    def _in_document(self, exhibit: Exhibit, name: str, suffix: str) -> str:
+        if exhibit.spec is None:
+            return _TABLES[suffix](exhibit.result)
+        form, markup = _IMAGES[suffix]
+        file = exhibit.file(name, form)
+        assert file is not None
+        self.images[file[0]] = file[1]
+        return markup % file[0]
+
+    def _located(self, error: Exception) -> Exception:
+        """Jinja writes the templates' lines into the traceback."""
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if self._own and Path(frame.filename).is_relative_to(self._own):
+                cause = error if isinstance(error, UserError) else UserError(first_line(error))
+                return UserError(f"{frame.filename}:{frame.lineno}: {cause.message}", cause.hint)
+        if isinstance(error, UnicodeDecodeError):
+            return UserError(f"a template in {self._own} is not UTF-8 text", "save it as UTF-8")
+        return error
+
+
+def _escaped(escape: Callable[[str], str], value: Any) -> Markup:
+    return value if isinstance(value, Markup) else Markup(escape(str(value)))
+
+
+@cache  # bundling takes seconds
+def _vega() -> Markup:
+    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", VEGA_LITE)
+    return Markup(bundle.replace("</script", "<\\/script"))

@@ -1,0 +1,90 @@
+"""A study as plain Python data. It is read by way of YAML, so both forms mean the same."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from studyc.errors import UserError
+from studyc.spec.diagnostics import Findings
+from studyc.spec.source import MAX_DEPTH, Spelled, beside, read_text, read_yaml
+
+_PATHS = (
+    ("models", "*", "source"),
+    ("models", "*", "activations"),
+    ("tasks", "*", "examples", "file"),
+    ("tasks", "*", "examples", "othello", "file"),
+    ("tasks", "*", "include"),
+    ("tasks", "*", "include", "*"),
+)
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    data = _read(path)
+    for holder, key, named in _paths_in(data, path):
+        holder[key] = str(named.absolute())
+    return data
+
+
+def paths_named(path: Path) -> list[Path]:
+    """The files and folders that a study reads."""
+    return [named for *_, named in _paths_in(_read(path), path)]
+
+
+def as_yaml(study: Mapping[str, Any]) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 1 << 30
+    yaml.representer.add_representer(
+        Spelled,
+        lambda writer, cell: writer.represent_scalar(
+            f"tag:yaml.org,2002:{type(cell.value).__name__}", cell.text
+        ),
+    )
+    yaml.dump(_plain(study, MAX_DEPTH), text)
+    return text.getvalue()
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth < 0:
+        raise UserError(f"the study is nested more than {MAX_DEPTH} levels deep")
+    if hasattr(value, "tolist"):  # of NumPy or pandas
+        value = value.tolist()
+    if value is None or type(value) in (bool, int, float, Spelled):
+        return value
+    if isinstance(value, str | PathLike):
+        return str(fspath(value))
+    if isinstance(value, Mapping):
+        return {_plain(key, depth - 1): _plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, Sequence):
+        return [_plain(item, depth - 1) for item in value]
+    hint = 'use mappings, lists, numbers and text; a data frame has `to_dict("records")`'
+    raise UserError(f"a study cannot hold a {type(value).__name__}", hint)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    findings = Findings(str(path))
+    data, _ = read_yaml(path, read_text(path), findings)
+    if not isinstance(data, dict):
+        findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
+    findings.raise_errors()
+    return dict(data)
+
+
+def _paths_in(data: dict[str, Any], study: Path) -> Iterator[tuple[Any, Any, Path]]:
+    for pattern in _PATHS:
+        for holder, key in _entries(data, pattern):
+            named = beside(study, holder[key])
+            if key != "source" or named.exists():  # or it is a name on the hub
+                yield holder, key, named
+
+
+def _entries(data: Any, pattern: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+    keys = data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+    for key in [key for key in keys if pattern[0] in ("*", key)]:
+        if pattern[1:]:
+            yield from _entries(data[key], pattern[1:])
+        elif isinstance(data[key], str):
+            yield data, key
