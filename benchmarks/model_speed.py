@@ -10,7 +10,7 @@ from benchmarks.peers import PEERS
 from benchmarks.timing import print_setup, timed
 from studyc.methods.causal import random_subspace
 from studyc.models.checkpoints import Weights, locate
-from studyc.models.devices import choose_device, choose_dtype
+from studyc.models.devices import Placement, choose_hardware
 from studyc.models.language_model import LanguageModel
 from studyc.models.queries import Edit, Query
 from studyc.models.tokens import Tokenizer
@@ -122,9 +122,9 @@ def main():
     options = parser.parse_args()
 
     print_setup("transformers", "nnsight", "transformer-lens")
-    rng, device, checkpoint = np.random.default_rng(0), choose_device(), locate(SOURCE)
-    dtype = choose_dtype("auto", checkpoint.saved_dtype, device)
-    model = LanguageModel.load(Weights(checkpoint, dtype), device)
+    rng, hardware, checkpoint = np.random.default_rng(0), choose_hardware(), locate(SOURCE)
+    device, dtype = hardware.device, hardware.dtype("auto", checkpoint.saved_dtype)
+    model = LanguageModel.load(Weights(checkpoint, dtype), Placement(device))
     grid = addition(checkpoint)
     peers = {
         name: tune(PEERS[name](SOURCE, getattr(torch, dtype), device), grid)

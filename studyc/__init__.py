@@ -2,6 +2,7 @@
 
 from studyc.api import (
     check,
+    clean,
     export,
     figure,
     init,
@@ -14,13 +15,15 @@ from studyc.api import (
     train_othello,
     weights,
 )
-from studyc.errors import UserError
+from studyc.errors import StepFailure, UserError
 from studyc.spec.diagnostics import StudyError
 
 __all__ = [
+    "StepFailure",
     "StudyError",
     "UserError",
     "check",
+    "clean",
     "export",
     "figure",
     "init",

@@ -1,4 +1,4 @@
-"""The one kind of error that is shown without a traceback."""
+"""The errors that studyc raises on purpose, and help with their wording."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,6 +16,10 @@ class UserError(Exception):
         return self.message if self.hint is None else f"{self.message}\n  hint: {self.hint}"
 
 
+class StepFailure(Exception):
+    """A step raised what studyc did not foresee. The message holds its traceback."""
+
+
 def suggest(name: str, known: Iterable[str], noun: str) -> str:
     """A hint for an unknown `name`: its likely spelling, or else the `noun` to choose from."""
     by_folded = {choice.casefold(): choice for choice in known}
@@ -31,6 +35,12 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     shown = ", ".join(texts[:limit])
     return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit:,} more"
+
+
+def in_bytes(count: float) -> str:
+    if count >= 1e9:
+        return f"{count / 1e9:,.1f} GB"
+    return f"{count / 1e6:,.0f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
 
 
 def first_line(error: BaseException) -> str:

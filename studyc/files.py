@@ -1,7 +1,9 @@
-"""Writes a file so that it appears whole or not at all."""
+"""Writes a file so that it appears whole or not at all, and notices one that changes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -9,21 +11,34 @@ from safetensors import SafetensorError
 
 from studyc.errors import UserError, first_line
 
-DRAFT = ".partial"
+DRAFT = re.compile(r"[0-9a-f]{32}\.partial")
+
+Stamp = tuple[tuple[int, int], ...]
+
+
+class CannotWrite(UserError):
+    """A folder is full or read-only, so no step can go on."""
+
+
+@contextmanager
+def drafting(parent: Path) -> Iterator[Path]:
+    """A folder for unfinished files, named so that `clean` knows one that a killed run left."""
+    folder = parent / f"{uuid4().hex}.partial"
+    with writing_to(parent):
+        folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` afterwards."""
-    draft = path.with_name(uuid4().hex + DRAFT)
-    try:
-        with writing_to(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with drafting(path.parent) as folder, writing_to(path.parent):
+        yield (draft := folder / path.name)
+        draft.chmod(folder.stat().st_mode & 0o666)  # safetensors would let only the owner read it
+        draft.replace(path)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -32,9 +47,20 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
+def writing_to(folder: Path, *failures: type[Exception]) -> Iterator[None]:
+    caught: tuple[type[Exception], ...] = (OSError, SafetensorError, *failures)
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except caught as error:
         hint = "free some space, or choose another folder; finished work is kept"
-        raise UserError(f"cannot write to {folder}: {first_line(error)}", hint) from None
+        raise CannotWrite(f"cannot write to {folder}: {first_line(error)}", hint) from None
+
+
+def stamp_of(files: Iterable[Path]) -> Stamp:
+    return tuple((status.st_size, status.st_mtime_ns) for status in map(Path.stat, files))
+
+
+def check_unchanged(path: Path, before: Stamp, now: Stamp) -> None:
+    """What was made from new content would otherwise be cached under the old content's key."""
+    if before != now:
+        raise UserError(f"{path} has changed since the run began", "run the study again")

@@ -1,5 +1,6 @@
 """The verbs. Each raises `UserError` for what the user can fix."""
 
+from studyc.api.cleaning import clean
 from studyc.api.othello import train_othello
 from studyc.api.planning import check, load, plan
 from studyc.api.reading import export, figure, report, sql, weights
@@ -8,6 +9,7 @@ from studyc.api.starting import init, schema
 
 __all__ = [
     "check",
+    "clean",
     "export",
     "figure",
     "init",

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyc.api.planning import PathName
-from studyc.engine.running import Progress
+from studyc.api.preparing import PathName
+from studyc.engine.progress import Progress
 from studyc.errors import UserError
-from studyc.models.devices import choose_device
+from studyc.files import writing_to
+from studyc.models.devices import choose_hardware
 from studyc.tasks.othello.games import CONTEXT, VOCABULARY, Games, random_games
 
 if TYPE_CHECKING:
@@ -49,33 +50,31 @@ def train_othello(
     progress: Progress | None = None,
 ) -> Training:
     """Trains on random games, each seen once, and saves a folder that a study can name."""
-    folder = Path(folder)
+    folder, progress = Path(folder), progress or Progress()
     if min(layers, width, heads, games, batch) < 1 or seed < 0:
         raise UserError("sizes must be 1 or more, and the seed 0 or more")
     if width % heads:
         raise UserError(f"a width of {width} cannot be split among {heads} heads")
-    device = choose_device(device)
+    device = choose_hardware(device).device
     _make_empty(folder)
     from studyc.models import othello_gpt, training
 
     steps, started = -(-games // batch), monotonic()
+    title = f"training on {games:,} games"
 
     def lessons() -> Iterator["Lesson"]:
         rng = np.random.default_rng([seed, _TRAINING_STREAM])
         for step, some in enumerate(_batches(games, batch, rng)):
             yield some.tokens, some.legal_tokens
-            if progress:
-                progress.advance(step + 1)
+            progress.advance(title, step + 1)
 
-    if progress:
-        progress.begin(steps)
-        progress.start(f"training on {games:,} games", steps)
+    progress.begin(steps)
+    progress.start(title, steps)
     shape = {"layers": layers, "width": width, "heads": heads}
     config = othello_gpt.design(**shape, context=CONTEXT, vocabulary=VOCABULARY)
     model = training.train(config, lessons(), steps=steps, seed=seed, device=device)
     training.save(model, folder)
-    if progress:
-        progress.finish(steps)
+    progress.finish(title, steps)
 
     test = _batches(_TEST_GAMES, 250, np.random.default_rng([seed, _TEST_STREAM]))
     legal = training.share_allowed(model, ((some.tokens, some.legal_tokens) for some in test))
@@ -85,10 +84,8 @@ def train_othello(
 
 
 def _make_empty(folder: Path) -> None:
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     if any(folder.iterdir()):
         raise UserError(f"{folder} is not empty", "name a new folder, so that no model is lost")
 

@@ -1,36 +1,17 @@
 """The verbs that look at a study without running it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from studyc.engine.cache import Cache
-from studyc.engine.ledger import Ledger, Status
-from studyc.models.devices import choose_device
-from studyc.planning.building import build_plan
-from studyc.planning.checking import CheckedStudy, check_study
-from studyc.planning.plan import Plan
-from studyc.planning.subjects import resolve_subjects
+from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.engine.ledger import Status
+from studyc.models.devices import choose_hardware
+from studyc.planning.footprint import Footprint, model_bytes
 from studyc.spec.diagnostics import Diagnostic
 from studyc.spec.mappings import read_mapping
 from studyc.steps.base import Row
 from studyc.steps.tokenize import Tokenize
-
-PathName: TypeAlias = str | PathLike[str]
-StudySource: TypeAlias = PathName | Mapping[str, Any]
-"""A study file, or what one would hold. Paths in a mapping are relative to the working folder."""
-
-
-@dataclass(frozen=True)
-class Prepared:
-    checked: CheckedStudy
-    plan: Plan
-    folder: Path
-    device: str
-    ledger: Ledger
-    unreachable: set[str]
 
 
 @dataclass(frozen=True)
@@ -45,6 +26,9 @@ class Preview:
     device: str
     folder: Path
     warnings: list[Diagnostic]
+    footprint: Footprint
+    model_bytes: int
+    """The weights of the largest model."""
 
 
 def load(study: PathName) -> dict[str, Any]:
@@ -54,39 +38,37 @@ def load(study: PathName) -> dict[str, Any]:
 
 def check(study: StudySource) -> list[Diagnostic]:
     """Returns the study's warnings, or raises a `StudyError` with all of its errors."""
-    return check_study(_source(study)).file.findings.diagnostics
+    return read(study).file.findings.diagnostics
 
 
-def plan(study: StudySource, *, out: PathName | None = None, device: str | None = None) -> Preview:
+def plan(
+    study: StudySource,
+    *,
+    out: PathName | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Preview:
     """Lists the steps and which are cached. Loads no weights and writes nothing."""
-    ready = prepare(study, out, device, must_reach=False)
-    statuses = list(ready.ledger.explain(ready.plan, ready.unreachable))
+    checked = read(study)
+    ready = prepare(
+        checked, out, choose_hardware(device), trusted=trust_remote_code, must_reach=False
+    )
+    unreachable = {subject.label for subject in ready.subjects if not subject.reachable}
+    statuses = list(ready.ledger.explain(ready.plan, unreachable))
     tokens = []
     for status in statuses:
         if isinstance(step := status.step, Tokenize) and status.cached is not None:
             artifact = ready.ledger.read(step) if status.cached else step.compute()
             warnings = {"warnings": artifact.tables["warnings"]}
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
-    tables, found = ready.plan.tables, ready.checked.file.findings.diagnostics
-    cells = len(tables["cells"])
-    return Preview(cells, statuses, tables["models"], tokens, ready.device, ready.folder, found)
-
-
-def prepare(
-    study: StudySource,
-    out: PathName | None,
-    device: str | None,
-    *,
-    must_reach: bool,
-) -> Prepared:
-    checked = check_study(_source(study))
-    device = choose_device(device)
-    subjects = resolve_subjects(checked, device, must_reach=must_reach)
-    folder = Path("runs", checked.study.name) if out is None else Path(out)
-    unreachable = {subject.label for subject in subjects if not subject.reachable}
-    ledger = Ledger(Cache(folder / "cache"))
-    return Prepared(checked, build_plan(checked, subjects), folder, device, ledger, unreachable)
-
-
-def _source(study: StudySource) -> Path | Mapping[str, Any]:
-    return study if isinstance(study, Mapping) else Path(study)
+    return Preview(
+        cells=len(ready.plan.tables["cells"]),
+        steps=statuses,
+        models=ready.plan.tables["models"],
+        tokens=tokens,
+        device=ready.device,
+        folder=ready.folder,
+        warnings=checked.file.findings.diagnostics,
+        footprint=ready.footprint(),
+        model_bytes=model_bytes(ready.subjects),
+    )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from studyc.api.planning import PathName
+from studyc.api.preparing import PathName
 from studyc.errors import UserError, first_line
 from studyc.results.database import open_results
 from studyc.results.queries import Result

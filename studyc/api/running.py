@@ -2,25 +2,25 @@
 
 import json
 import platform
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from studyc.api.planning import PathName, Prepared, StudySource, prepare
+from studyc.api.pools import open_pool
+from studyc.api.preparing import PathName, Prepared, StudySource, prepare, read
 from studyc.api.reading import report
-from studyc.engine.running import Progress, Runner, Tally
-from studyc.errors import UserError
-from studyc.results.database import Rows, record_run
+from studyc.engine.progress import Progress
+from studyc.engine.running import Runner, Tally
+from studyc.engine.versions import versions
+from studyc.errors import UserError, in_bytes
+from studyc.models.devices import DeviceMap
+from studyc.results.database import Rows, check_writable, record_run
 from studyc.spec.diagnostics import Diagnostic
 from studyc.steps.base import Row, describe
 from studyc.steps.selection import Keep
-
-_LIBRARIES = ("studyc", "torch", "transformers", "numpy", "scipy", "scikit-learn", "duckdb")
 
 
 @dataclass(frozen=True)
@@ -37,48 +37,61 @@ def run(
     *,
     out: PathName | None = None,
     device: str | None = None,
+    device_map: DeviceMap = None,
+    trust_remote_code: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    wait: float = 30,
     templates: PathName | None = None,
     progress: Progress | None = None,
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
     """Computes what is not cached, and writes `results.duckdb` and the report into `out`."""
-    started = _now()
-    ready = prepare(study, out, device, must_reach=True)
-    for diagnostic in ready.checked.file.findings.diagnostics:
-        warn(diagnostic)
-    runner = Runner(ready.ledger, ready.device, progress)
-
-    with _alone_in(ready.ledger.cache.folder):
-        try:
-            runner.run(ready.plan)
-            _check_something_is_kept(ready)
-            _export_weights(ready)
-        except BaseException as error:
-            status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            row = _run_row(ready, runner.tally, started) | {"status": status, "error": str(error)}
-            with suppress(UserError):  # the first error is the one to tell
-                record_run(ready.folder, row)
-            raise
-        row = _run_row(ready, runner.tally, started) | {"status": "completed"}
-        record_run(ready.folder, row, _tables(ready, runner.tally))
+    started, progress, checked = _now(), progress or Progress(), read(study)
+    with ExitStack() as lock:
+        with open_pool(workers, scheduler, wait, device, device_map, progress) as pool:
+            for_models = any(model.source for model in checked.study.models.values())
+            hardware = pool.hardware(for_models=for_models)
+            ready = prepare(checked, out, hardware, trusted=trust_remote_code)
+            for diagnostic in checked.file.findings.diagnostics:
+                warn(diagnostic)
+            lock.enter_context(ready.alone())
+            check_writable(ready.folder)
+            _check_room(ready, progress)
+            runner = Runner(ready.plan, ready.ledger, pool, progress)
+            with _recording_failure(ready, runner.tally, started):
+                runner.run()
+                _check_something_is_kept(ready)
+                _export_weights(ready)
+        tally = runner.tally
+        row = _run_row(ready, tally, started) | {"status": "completed"}
+        record_run(ready.folder, row, _tables(ready, tally))
         page = report(ready.folder, templates=templates)
-    tally = runner.tally
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
 
 
+def _check_room(ready: Prepared, progress: Progress) -> None:
+    cache, need = ready.ledger.cache, ready.footprint()
+    free = shutil.disk_usage(cache.folder).free
+    free += sum(path.stat().st_size for path, _, is_page in cache.files() if is_page)  # work done
+    room = f"{ready.folder} has room for {in_bytes(free)}"
+    if need.disk_least > free:
+        hint = "free some space, try `studyc clean`, or choose another `--out`"
+        raise UserError(f"{room}, and this run needs at least {in_bytes(need.disk_least)}", hint)
+    if need.disk_most > free:
+        progress.note(f"warning: {room}, and this run may need {in_bytes(need.disk_most)}")
+
+
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _recording_failure(ready: Prepared, tally: Tally, started: datetime) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "lock").acquire(blocking=False)
-    except Timeout:
-        hint = "wait for it, or choose another `--out`"
-        raise UserError(f"another run is using {folder.parent}", hint) from None
-    except OSError as error:
-        hint = "choose another `--out`"
-        raise UserError(f"cannot write to {folder.parent}: {error.strerror}", hint) from None
-    with lock:
         yield
+    except BaseException as error:
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        row = _run_row(ready, tally, started) | {"status": status, "error": str(error)}
+        with suppress(UserError):  # the first error is the one to tell
+            record_run(ready.folder, row)
+        raise
 
 
 def _check_something_is_kept(ready: Prepared) -> None:
@@ -108,7 +121,6 @@ def _tables(ready: Prepared, tally: Tally) -> Iterator[Rows]:
 
 
 def _run_row(ready: Prepared, tally: Tally, started: datetime) -> Row:
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     dtypes = sorted({row["dtype"] for row in ready.plan.tables["models"] if "dtype" in row})
     return {
         "name": ready.checked.study.name,
@@ -116,7 +128,7 @@ def _run_row(ready: Prepared, tally: Tally, started: datetime) -> Row:
         "finished_at": _now(),
         "study_text": ready.checked.file.text,
         "study": json.dumps(ready.checked.study.model_dump(mode="json", warnings=False)),
-        "versions": json.dumps(versions),
+        "versions": json.dumps({"python": platform.python_version()} | versions()),
         "device": ready.device,
         "dtype": ", ".join(dtypes) or None,
         "steps_computed": tally.computed,

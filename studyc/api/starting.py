@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from studyc.api.planning import PathName
+from studyc.api.preparing import PathName
 from studyc.errors import UserError, suggest
 from studyc.files import write_whole
 from studyc.shipped import shipped

@@ -2,17 +2,21 @@
 
 import json
 import sys
+from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from studyc import StudyError, UserError, api
+from studyc import StepFailure, StudyError, UserError, api
 from studyc.api.starting import examples
 from studyc.cli import output
 from studyc.cli.progress import ProgressBars
 from studyc.cli.summary import print_run
+from studyc.models.devices import DeviceMap
+
+_STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
 app = typer.Typer(
     help="Compile a study of a language model into verdicts.",
@@ -29,6 +33,10 @@ Out = Annotated[
 ]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the fastest]")
+]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust-remote-code", help="Let the study's models run code that they bring."),
 ]
 Templates = Annotated[
     Path | None,
@@ -59,10 +67,11 @@ def plan(
     study: StudyPath,
     out: Out = None,
     device: Device = None,
+    trust_remote_code: Trust = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every step, as JSON.")] = False,
 ) -> None:
-    """Show the steps, and which of them are cached. Loads no weights."""
-    preview = api.plan(study, out=out, device=device)
+    """Show the steps, which are cached, and the disk and memory needed. Loads no weights."""
+    preview = api.plan(study, out=out, device=device, trust_remote_code=trust_remote_code)
     for warning in preview.warnings:
         output.tell(warning)
     (output.print_plan_json if as_json else output.print_plan)(preview)
@@ -70,14 +79,57 @@ def plan(
 
 @app.command()
 def run(
-    study: StudyPath, out: Out = None, device: Device = None, templates: Templates = None
+    study: StudyPath,
+    out: Out = None,
+    device: Device = None,
+    device_map: Annotated[
+        str | None,
+        typer.Option(metavar="MAP", help="Spread each model over devices: auto, or a JSON map."),
+    ] = None,
+    trust_remote_code: Trust = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Start N workers here; the first get a GPU each."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Join a Dask cluster that shares DIR.")
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long to wait for a suitable worker.")
+    ] = 30,
+    templates: Templates = None,
 ) -> None:
     """Run what is not cached, and write the database and the report."""
     with ProgressBars() as progress:
         done = api.run(
-            study, out=out, device=device, templates=templates, progress=progress, warn=output.tell
+            study,
+            out=out,
+            device=device,
+            device_map=_device_map(device_map),
+            trust_remote_code=trust_remote_code,
+            workers=workers,
+            scheduler=scheduler,
+            wait=wait,
+            templates=templates,
+            progress=progress,
+            warn=output.tell,
         )
     print_run(done)
+
+
+@app.command()
+def clean(
+    study: StudyPath,
+    out: Out = None,
+    device: Device = None,
+    trust_remote_code: Trust = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and free nothing.")] = False,
+) -> None:
+    """Free the cache that no step of the study needs. Results stay."""
+    done = api.clean(
+        study, out=out, device=device, trust_remote_code=trust_remote_code, dry_run=dry_run
+    )
+    output.print_cleaning(done, dry_run=dry_run)
 
 
 @app.command()
@@ -148,6 +200,16 @@ def train_othello(
     print(folder)
 
 
+def _device_map(text: str | None) -> DeviceMap:
+    if text is None or text in _STRATEGIES:
+        return text
+    with suppress(ValueError):
+        if isinstance(found := json.loads(text), dict) and found:
+            return found
+    hint = f"give {', '.join(_STRATEGIES)}, or JSON that names a device for each module"
+    raise UserError(f"`{text}` is no device map", hint)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows has a code page by default
@@ -156,3 +218,6 @@ def main(arguments: list[str] | None = None) -> None:
     except UserError as error:
         output.tell(error if isinstance(error, StudyError) else f"error: {error}")
         sys.exit(2)
+    except StepFailure as error:
+        output.tell(error)
+        sys.exit(1)

@@ -5,12 +5,15 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
 from studyc import UserError
+from studyc.api.cleaning import Cleaning
 from studyc.api.planning import Preview
+from studyc.errors import in_bytes
 from studyc.reporting.tables import TABLE_FORMATS
 from studyc.results.queries import Result
 
@@ -45,6 +48,7 @@ def print_plan_json(preview: Preview) -> None:
         for s in preview.steps
     ]
     summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
+    summary["bytes"] = asdict(preview.footprint) | {"model": preview.model_bytes}
     print(json.dumps(summary | {"tokens": preview.tokens, "steps": steps}, indent=2))
 
 
@@ -74,6 +78,18 @@ def print_plan(preview: Preview) -> None:
     print()
     rows = [(*group[:3], count, *group[3:]) for group, count in groups.items()]
     _print_table(["step", "of", "device", "count", "size of each", "state"], rows)
+    need = preview.footprint
+    print(f"\nDisk: {in_bytes(need.disk_least)} to {in_bytes(need.disk_most)} more.", end=" ")
+    more = f", and {in_bytes(preview.model_bytes)} for a model" if preview.model_bytes else ""
+    print(f"Memory: about {in_bytes(need.memory)}{more}.")
+
+
+def print_cleaning(cleaning: Cleaning, *, dry_run: bool) -> None:
+    for path in cleaning.stale if dry_run else ():
+        print(path)
+    stale = f"{in_bytes(sum(cleaning.stale.values()))} in {len(cleaning.stale):,} files"
+    needed = f"The study needs the other {in_bytes(cleaning.kept_bytes)} of its cache."
+    tell(f"{'Would free' if dry_run else 'Freed'} {stale} of {cleaning.folder}. {needed}")
 
 
 def warn(subject: str, message: str, hint: str | None) -> None:

@@ -1,5 +1,6 @@
 """Progress on standard error: bars on a terminal, and plain lines in a log."""
 
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Self
 
@@ -7,11 +8,21 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
+from studyc.engine.progress import Progress
+
 _WORTH_A_LINE = 2  # seconds
 _BETWEEN_LINES = 30
 
 
-class ProgressBars:
+@dataclass
+class _Batch:
+    bar: progress.TaskID
+    steps: int
+    started: float = field(default_factory=monotonic)
+    last_line: float = field(default_factory=monotonic)
+
+
+class ProgressBars(Progress):
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._bars = progress.Progress(
@@ -25,9 +36,7 @@ class ProgressBars:
             disable=not self._console.is_terminal,
         )
         self._study = self._bars.add_task("planning", total=None)
-        self._batch = self._bars.add_task("", visible=False)
-        self._title, self._steps = "", 0
-        self._started = self._last_line = monotonic()
+        self._batches: dict[str, _Batch] = {}
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -40,22 +49,21 @@ class ProgressBars:
         self._bars.update(self._study, description=f"{total:,} steps", total=total)
 
     def start(self, title: str, steps: int) -> None:
-        self._title, self._steps = title, steps
-        self._started = self._last_line = monotonic()
-        self._bars.reset(self._batch, description=title, total=steps, visible=True)
+        self._batches[title] = _Batch(self._bars.add_task(title, total=steps), steps)
 
-    def advance(self, done: float) -> None:
-        self._bars.update(self._batch, completed=done)
-        if not self._console.is_terminal and monotonic() - self._last_line > _BETWEEN_LINES:
-            self._line(f"{done / self._steps:.0%}")
+    def advance(self, title: str, done: float) -> None:
+        if batch := self._batches.get(title):  # a worker's word may come after its end
+            self._bars.update(batch.bar, completed=done)
+            if not self._console.is_terminal and monotonic() - batch.last_line > _BETWEEN_LINES:
+                batch.last_line = monotonic()
+                self.note(f"{title}: {done / batch.steps:.0%}")
 
-    def finish(self, steps: int) -> None:
-        if self._steps and (seconds := monotonic() - self._started) > _WORTH_A_LINE:
-            self._line(f"done in {seconds:.0f} s")
-        self._steps = 0
-        self._bars.update(self._batch, visible=False)
+    def finish(self, title: str, steps: int) -> None:
+        if batch := self._batches.pop(title, None):
+            self._bars.remove_task(batch.bar)
+            if steps and (seconds := monotonic() - batch.started) > _WORTH_A_LINE:
+                self.note(f"{title}: done in {seconds:.0f} s")
         self._bars.advance(self._study, steps)
 
-    def _line(self, state: str) -> None:
-        self._last_line = monotonic()
-        self._console.print(f"{self._title}: {state}", soft_wrap=True)
+    def note(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)

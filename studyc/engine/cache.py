@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import re
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,15 @@ from safetensors.numpy import save_file
 
 from studyc.engine.keys import Recipe, array_digest, sha256
 from studyc.files import replacing
-from studyc.steps.base import Artifact
+from studyc.steps.base import Artifact, vanished
 
 _RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
+_FILE = re.compile(r"(?P<key>[0-9a-f]{40})(?P<page>\.\w+)?\.safetensors")
 
 
 class Cache:
+    """An unfinished step keeps pages, which are artifacts named `KEY.PAGE`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._recipes = folder / "recipes.json.gz"
@@ -43,6 +48,19 @@ class Cache:
             save_file(arrays, draft, metadata={"digest": digest})
         return digest
 
+    def read_pages(self, key: str) -> list[Artifact]:
+        return [self.read(path.stem) for path in self._pages(key) if _metadata(path)]
+
+    def drop_pages(self, key: str) -> None:
+        for path in self._pages(key):
+            path.unlink(missing_ok=True)
+
+    def files(self) -> Iterator[tuple[Path, str, bool]]:
+        """Every artifact's path and key, and whether it is a page."""
+        for path in self.folder.glob("??/*.safetensors"):
+            if (named := _FILE.fullmatch(path.name)) and path == self._path(path.stem):
+                yield path, named["key"], named["page"] is not None
+
     def export(self, keys: list[str], path: Path, metadata: dict[str, str]) -> None:
         """Writes some artifacts' arrays as a file for other programs, unless it is there."""
         if _metadata(path) is None:
@@ -51,8 +69,8 @@ class Cache:
                 save_file(arrays, draft, metadata or None)
 
     def read_recipes(self) -> dict[str, Recipe]:
-        """What each step read when it last ran, by name. It only explains reruns."""
-        with suppress(OSError, EOFError, ValueError):
+        """What each step read when it last ran, by name. No result depends on it."""
+        with suppress(OSError, EOFError, ValueError, zlib.error):
             return dict(json.loads(gzip.decompress(self._recipes.read_bytes())))
         return {}
 
@@ -63,6 +81,9 @@ class Cache:
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
+
+    def _pages(self, key: str) -> list[Path]:
+        return sorted(self._path(key).parent.glob(f"{key}.*.safetensors"))
 
 
 def _metadata(path: Path) -> dict[str, str] | None:
@@ -78,7 +99,7 @@ class _Arrays(Mapping[str, NDArray[Any]]):
         self._path = path
 
     def load(self, name: str) -> NDArray[Any]:
-        with safe_open(self._path, "np") as file:
+        with self._opened() as file:
             return np.asarray(file.get_tensor(name))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -87,9 +108,17 @@ class _Arrays(Mapping[str, NDArray[Any]]):
         return self.load(name)
 
     def __iter__(self) -> Iterator[str]:
-        with safe_open(self._path, "np") as file:
+        with self._opened() as file:
             names = file.keys()
         return (name for name in names if name != _RECORD)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        try:
+            with safe_open(self._path, "np") as file:
+                yield file
+        except (OSError, SafetensorError):
+            raise vanished(self._path) from None

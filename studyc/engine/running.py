@@ -1,153 +1,147 @@
-"""Runs the steps that are not cached, in one process."""
+"""Runs the steps that are not cached. A failure stops only what depends on it."""
 
-import gc
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from studyc.engine.ledger import Ledger
-from studyc.errors import UserError
-from studyc.models.checkpoints import Weights
+from studyc.engine.pools import Pool
+from studyc.engine.progress import Progress
+from studyc.engine.schedule import Job, Schedule, Worker
+from studyc.engine.workbench import Outcome
+from studyc.errors import StepFailure, UserError
+from studyc.files import CannotWrite
 from studyc.planning.plan import Plan
-from studyc.steps.base import Artifact, Batch, Row, Step, describe
+from studyc.steps.base import Row, Step
 
-if TYPE_CHECKING:
-    from studyc.models.language_model import LanguageModel
-
-T = TypeVar("T")
-
-
-class Progress(Protocol):
-    def begin(self, total: int) -> None:
-        """The number of steps in the plan."""
-
-    def start(self, title: str, steps: int) -> None:
-        """A batch begins, with this many steps to compute."""
-
-    def advance(self, done: float) -> None:
-        """How many of the batch's steps are done."""
-
-    def finish(self, steps: int) -> None:
-        """A batch ends, and with it this many steps of the plan, cached ones included."""
+_MOST_WORKERS_LOST = 3
+_MOST_FAILURES_TOLD = 5
 
 
 @dataclass
 class Tally:
     computed: int = 0
-    cached: int = 0
+    finished: int = 0
     models_loaded: int = 0
     timings: list[Row] = field(default_factory=list)
 
+    @property
+    def cached(self) -> int:
+        return max(0, self.finished - self.computed)
+
 
 class Runner:
-    """The `Context` of every step. It holds one model and one prepared layer at a time."""
-
-    def __init__(self, ledger: Ledger, device: str, progress: Progress | None = None) -> None:
-        self.device = device
-        self.scratch = ledger.cache.folder
+    def __init__(self, plan: Plan, ledger: Ledger, pool: Pool, progress: Progress) -> None:
         self.tally = Tally()
-        self._ledger = ledger
-        self._progress = progress
-        self._models: dict[Weights, LanguageModel] = {}
-        self._held: dict[Hashable, Any] = {}
-        self._reported = 0.0
+        self._plan, self._ledger, self._pool, self._progress = plan, ledger, pool, progress
+        self._schedule = Schedule(plan)
+        self._running: dict[Job, set[str]] = {}
+        self._deferred: list[Job] = []
+        self._failures: list[tuple[Job, UserError | StepFailure]] = []
 
-    def run(self, plan: Plan) -> None:
-        if self._progress:
-            self._progress.begin(len(plan.steps))
+    def run(self) -> None:
+        self._progress.begin(len(self._plan.steps))
+        self._pool.begin(self._plan, self._ledger)
         try:
-            for batch in self._in_order(plan):
-                self._run_batch(batch)
+            self._dispatch()
+            while self._running or self._schedule.waiting:
+                for worker, outcome in self._pool.wait():
+                    self._end(worker, outcome)
+                self._dispatch()
         finally:
-            self._models.clear()
-            self._held.clear()
-        self._ledger.cache.write_recipes(self._ledger.recipes)
+            with suppress(CannotWrite):
+                self._ledger.save_recipes()
+        if self._failures:
+            raise _joined(self._failures)
 
-    def read(self, step: Step) -> Artifact:
-        return self._ledger.read(step)
+    def _dispatch(self) -> None:
+        while True:
+            while ready := self._schedule.newly_ready():
+                self._admit(ready)
+            if (taken := self._schedule.take(self._pool.workers)) is None:
+                return
+            self._start(*taken)
 
-    def digest(self, step: Step) -> str:
-        return self._ledger.digests[step]
+    def _admit(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if all(map(self._ledger.is_cached, job.steps)):
+                self._finish(job)
+            else:
+                self._schedule.enqueue(job)
 
-    def model(self, weights: Weights) -> "LanguageModel":
-        from studyc.models.language_model import LanguageModel
-
-        if weights not in self._models:
-            self._models.clear()
-            gc.collect()  # a model's modules refer to each other
-            self._models[weights] = LanguageModel.load(weights, self.device)
-            self.tally.models_loaded += 1
-        return self._models[weights]
-
-    def hold(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._held:
-            self._held.clear()
-            self._held[key] = make()
-        held: T = self._held[key]
-        return held
-
-    def advance(self, steps: float) -> None:
-        self._reported += steps
-        if self._progress:
-            self._progress.advance(self._reported)
-
-    def _in_order(self, plan: Plan) -> Iterator[list[Step]]:
-        """Batches in the plan's order, except that loading a model is put off while it can be."""
-        batches: dict[Batch, list[Step]] = defaultdict(list)
-        batch_of = {step: step.batch for step in plan.steps}
-        for step, batch in batch_of.items():
-            batches[batch].append(step)
-        place = {batch: index for index, batch in enumerate(batches)}
-        sorter = TopologicalSorter(
-            {
-                b: {batch_of[i] for step in steps for i in step.inputs}
-                for b, steps in batches.items()
-            }
-        )
-
-        def priority(batch: Batch) -> tuple[bool, int]:
-            return batches[batch][0].model not in (None, *self._models), place[batch]
-
-        sorter.prepare()
-        ready: list[Batch] = []
-        while sorter.is_active():
-            ready += sorter.get_ready()
-            ready.remove(chosen := min(ready, key=priority))
-            yield batches[chosen]
-            sorter.done(chosen)
-
-    def _run_batch(self, steps: list[Step]) -> None:
-        ledger, (kind, about) = self._ledger, steps[0].batch
-        subject = describe(dict(about))
+    def _start(self, worker: Worker, job: Job) -> None:
         # Two concepts with the same values have the same key, and are computed once.
-        missing = list({ledger.keys[s]: s for s in steps if not ledger.is_cached(s)}.values())
-        if missing:
-            if self._progress:
-                self._progress.start(f"{kind} {subject}", len(missing))
-            self._reported, started = 0.0, perf_counter()
-            with _naming(subject):
-                for done, (step, artifact) in enumerate(steps[0].run(missing, self), start=1):
-                    ledger.write(step, artifact)
-                    del artifact  # or it would live on while the next is made
-                    self.advance(max(0, done - self._reported))
-            seconds = perf_counter() - started
-            timing = {"step": kind, "subject": subject, "n_steps": len(missing), "seconds": seconds}
-            self.tally.timings.append(timing)
-        for step in steps:
-            ledger.is_cached(step)  # the twins of those computed
-        self.tally.computed += len(missing)
-        self.tally.cached += len(steps) - len(missing)
-        if self._progress:
-            self._progress.finish(len(steps))
+        missing: dict[str, Step] = {
+            self._ledger.keys[step]: step for step in job.steps if not self._ledger.is_cached(step)
+        }
+        if not missing:
+            self._finish(job)
+        elif any(not keys.isdisjoint(missing) for keys in self._running.values()):
+            self._deferred.append(job)
+        else:
+            job.missing, self._running[job] = list(missing.values()), set(missing)
+            worker.job, worker.model = job, job.need.model or worker.model
+            self._progress.start(job.title, len(missing))
+            self._pool.start(worker)
+
+    def _end(self, worker: Worker, outcome: Outcome | str) -> None:
+        job, worker.job = worker.job, None
+        assert job is not None
+        del self._running[job]
+        self.tally.computed += sum(bool(self._ledger.is_cached(step)) for step in job.missing)
+        if isinstance(outcome, str):
+            self._retry(job, outcome)
+        else:
+            worker.model = outcome.model
+            self._record(job, outcome)
+        deferred, self._deferred = self._deferred, []
+        self._admit(deferred)
+
+    def _record(self, job: Job, outcome: Outcome) -> None:
+        self.tally.models_loaded += outcome.models_loaded
+        if isinstance(outcome.error, CannotWrite):
+            raise outcome.error
+        if outcome.error is not None:
+            self._fail(job, outcome.error)
+        elif not all(map(self._ledger.is_cached, job.steps)):
+            hint = "run the study again; on a cluster, see that the folder shows new files at once"
+            self._fail(job, UserError(f"the results of `{job.kind}` are not in the cache", hint))
+        else:
+            timing = {"step": job.kind, "subject": job.subject, "n_steps": len(job.missing)}
+            self.tally.timings.append(timing | {"seconds": outcome.seconds})
+            self._finish(job)
+
+    def _retry(self, job: Job, cause: str) -> None:
+        job.workers_lost += 1
+        if job.workers_lost < _MOST_WORKERS_LOST:
+            self._progress.finish(job.title, 0)
+            self._progress.note(f"{job.title}: {cause}, so it runs again")
+            self._admit([job])
+        else:
+            message = f"`{job.kind}` was lost {job.workers_lost} times; the last time, {cause}"
+            hint = "a worker that runs out of memory or time is killed: see its log"
+            self._fail(job, UserError(message, hint))
+
+    def _finish(self, job: Job) -> None:
+        self._schedule.finish(job)
+        self.tally.finished += len(job.steps)
+        self._progress.finish(job.title, len(job.steps))
+
+    def _fail(self, job: Job, error: UserError | StepFailure) -> None:
+        self._failures.append((job, error))
+        self._progress.finish(job.title, 0)
+        self._progress.note(f"{job.title}: failed; the steps that do not need it go on")
 
 
-@contextmanager
-def _naming(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{subject}: {error.message}", error.hint) from None
+def _joined(failures: list[tuple[Job, UserError | StepFailure]]) -> UserError | StepFailure:
+    kept = "every finished step stays cached"
+    for job, error in failures:
+        if isinstance(error, StepFailure):
+            return StepFailure(f"{error}\n`{job.title}` met a fault in studyc; {kept}")
+    causes: dict[str, UserError] = {}
+    for job, error in failures:
+        assert isinstance(error, UserError)
+        causes.setdefault(error.message, UserError(f"{job.subject}: {error.message}", error.hint))
+    *others, last = list(causes.values())[:_MOST_FAILURES_TOLD]
+    message = "\nerror: ".join([*map(str, others), last.message])
+    return UserError(message, "; ".join(filter(None, (last.hint, kept))))

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from studyc.errors import UserError, first_line
+from studyc.files import Stamp, check_unchanged, stamp_of
+from studyc.models.devices import is_out_of_memory
 
 _HASHED_IN_FULL = 1 << 30  # larger files are known by size and time, or `plan` would take minutes
 _OTHELLO_GPT = "NeelNanda/Othello-GPT-Transformer-Lens"
@@ -20,19 +22,35 @@ class Checkpoint:
 
     revision: str
     """The commit on the hub, or a digest of a folder's files or of a checkpoint file."""
-    source: str = field(compare=False)
-    is_folder: bool = field(compare=False)
-    n_layers: int = field(compare=False)
-    width: int = field(compare=False)
-    context: int | None = field(compare=False)
-    saved_dtype: str = field(compare=False)
+    own_code: bool = False
+    """Whether it is run by code that came with it."""
+    source: str = field(compare=False, default="")
+    n_layers: int = field(compare=False, default=0)
+    width: int = field(compare=False, default=0)
+    context: int | None = field(compare=False, default=None)
+    saved_dtype: str = field(compare=False, default="")
     vocabulary: int = field(compare=False, default=0)
+    folder: Path | None = field(compare=False, default=None)
     file: Path | None = field(compare=False, default=None)
     """A state dict of OthelloGPT, in place of a model in the format of transformers."""
+    stamp: Stamp = field(compare=False, default=())
+    trusted: bool = field(compare=False, default=False)
 
-    @property
-    def load_options(self) -> dict[str, Any]:
-        return {"revision": None if self.is_folder else self.revision, "trust_remote_code": False}
+    def load(self, kind: Any, part: str, **options: Any) -> Any:
+        """`kind.from_pretrained`, of exactly these files."""
+        with reading(self.source, part):
+            loaded = kind.from_pretrained(
+                self.folder or self.source,
+                revision=None if self.folder else self.revision,
+                trust_remote_code=self.trusted,
+                **options,
+            )
+            self.check_unchanged()
+        return loaded
+
+    def check_unchanged(self) -> None:
+        if path := self.folder or self.file:
+            check_unchanged(path, self.stamp, stamp_of(_files_of(path)))
 
 
 @dataclass(frozen=True)
@@ -45,27 +63,38 @@ class Unreachable(UserError):
     """A model that may be sound, but cannot be fetched from here."""
 
 
-def locate(source: str | Path, revision: str | None = None) -> Checkpoint:
+def locate(source: str | Path, revision: str | None = None, *, trusted: bool = False) -> Checkpoint:
     """The facts of a folder or file (a `Path`), or of a model or file on the hub (a name)."""
     if (file := _checkpoint_file(source, revision)) is not None:
         from studyc.models.othello_gpt import load_file
 
-        found = _described(load_file(file).config, source, _digest([file], named=False))
-        return replace(found, file=file)
+        found = Checkpoint(**_identity(file), source=str(source), file=file.absolute())
+        return _described(found, load_file(file).config)
     if isinstance(source, Path):
-        folder, resolved = source, _digest(sorted(source.iterdir()))
-        if not (folder / "config.json").is_file():
+        if not (source / "config.json").is_file():
             hint = "name the folder that `save_pretrained` wrote"
-            raise UserError(f"the folder {folder} has no config.json", hint)
-    else:
-        folder = _fetch(source, "config.json", revision).parent
-        resolved = folder.name  # the hub's cache names each snapshot by its commit
+            raise UserError(f"the folder {source} has no config.json", hint)
+        found = Checkpoint(**_identity(source), folder=source.absolute())
+    else:  # the hub's cache names each snapshot by its commit
+        found = Checkpoint(_fetch(source, "config.json", revision).parent.name)
 
     from transformers import AutoConfig
 
-    with reading(str(source), "configuration"):
-        whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    return _described(whole, source, resolved)
+    found = replace(found, source=str(source), trusted=trusted)
+    return _described(found, found.load(AutoConfig, "configuration"))
+
+
+def count_parameters(checkpoint: Checkpoint) -> int:
+    """Builds the model without its weights."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    if checkpoint.file is not None:
+        return checkpoint.file.stat().st_size // 4
+    config = checkpoint.load(AutoConfig, "configuration")
+    with reading(checkpoint.source, "design"), torch.device("meta"):
+        empty = AutoModelForCausalLM.from_config(config, trust_remote_code=checkpoint.trusted)
+    return int(empty.num_parameters())
 
 
 def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
@@ -75,15 +104,15 @@ def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
     return _fetch("/".join(repository), file, revision) if len(repository) == 2 else None
 
 
-def _described(whole: Any, source: str | Path, revision: str) -> Checkpoint:
+def _described(found: Checkpoint, whole: Any) -> Checkpoint:
     config = whole.get_text_config()
     if not hasattr(config, "num_hidden_layers") or whole.is_encoder_decoder:
-        raise UserError(f"`{source}` is a {whole.model_type}, which is no causal language model")
+        kind = whole.model_type
+        raise UserError(f"`{found.source}` is a {kind}, which is no causal language model")
     context = getattr(config, "max_position_embeddings", None)
-    return Checkpoint(
-        revision=revision,
-        source=str(source),
-        is_folder=isinstance(source, Path),
+    return replace(
+        found,
+        own_code=found.trusted and hasattr(whole, "auto_map"),
         n_layers=config.num_hidden_layers,
         width=config.hidden_size,
         context=context if context and context > 0 else None,
@@ -106,13 +135,21 @@ def reading(source: str, part: str) -> Iterator[None]:
     )
     try:
         yield
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        hint = "studyc runs causal language models that transformers loads without custom code"
-        if isinstance(error, OSError | SafetensorError):
+    except UserError:
+        raise
+    except Exception as error:  # a damaged file fails in any way
+        cause, hint = (
+            first_line(error),
+            "studyc runs causal language models that transformers loads",
+        )
+        if "trust_remote_code" in str(error):
+            cause = "it brings code of its own"
+            hint = "if you have read that code and trust it, pass `--trust-remote-code`"
+        elif is_out_of_memory(error):
+            hint = "use a smaller `dtype`, or spread the model with `--device-map auto`"
+        elif isinstance(error, OSError | SafetensorError):
             hint = "check that its files are whole, and that you are online and have access"
-        raise UserError(
-            f"cannot load the {part} of `{source}`: {first_line(error)}", hint
-        ) from None
+        raise UserError(f"cannot load the {part} of `{source}`: {cause}", hint) from None
     finally:
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)
@@ -142,16 +179,21 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
         ) from None
 
 
-def _digest(paths: list[Path], *, named: bool = True) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        if named and (not path.is_file() or path.name.startswith(".") or path.suffix == ".md"):
-            continue
-        status = path.stat()
-        digest.update(f"{path.name if named else ''}:{status.st_size}:".encode())
-        if status.st_size > _HASHED_IN_FULL:
-            digest.update(str(status.st_mtime_ns).encode())
+def _files_of(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = (file for file in sorted(path.iterdir()) if file.is_file())
+    return [file for file in files if not file.name.startswith(".") and file.suffix != ".md"]
+
+
+def _identity(path: Path) -> dict[str, Any]:
+    files, digest = _files_of(path), hashlib.sha256()
+    stamp = stamp_of(files)
+    for file, (size, modified) in zip(files, stamp, strict=True):
+        digest.update(f"{file.name if path.is_dir() else ''}:{size}:".encode())
+        if size > _HASHED_IN_FULL:
+            digest.update(str(modified).encode())
         else:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:40]
+            with file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return {"revision": digest.hexdigest()[:40], "stamp": stamp}

@@ -1,9 +1,52 @@
 """Chooses where a model runs, and in which precision."""
 
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
 from studyc.errors import UserError, first_line
 
+DeviceMap: TypeAlias = str | Mapping[str, str | int] | None
+"""As transformers takes it: a strategy such as `auto`, or a device for each module."""
 
-def choose_device(stated: str | None = None) -> str:
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    device_map: DeviceMap = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    fast_halves: frozenset[str]
+
+    def dtype(self, stated: str, saved: str) -> str:
+        """Half precision only where the checkpoint was saved in it and the device is fast with it.
+
+        A model trained in another precision can lose its answers: GPT-2's logits lie near -100,
+        where bfloat16 has steps of 0.5.
+        """
+        if stated != "auto":
+            return stated
+        return saved if saved in self.fast_halves else "float32"
+
+
+def choose_hardware(stated: str | None = None) -> Hardware:
+    device = _choose_device(stated)
+    return Hardware(device, frozenset(_fast_halves(device)))
+
+
+def visible_gpus() -> list[str]:
+    """As `CUDA_VISIBLE_DEVICES` would name them to another process."""
+    import torch
+
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else list(map(str, range(count)))
+
+
+def _choose_device(stated: str | None) -> str:
     import torch
 
     if stated is None:
@@ -16,17 +59,6 @@ def choose_device(stated: str | None = None) -> str:
         hint = "name `cpu`, `cuda`, `cuda:N` or `mps`, or leave the choice to studyc"
         raise UserError(f"cannot use the device `{stated}`: {first_line(error)}", hint) from None
     return stated
-
-
-def choose_dtype(stated: str, saved: str, device: str) -> str:
-    """Half precision only where the checkpoint was saved in it and the device is fast with it.
-
-    A model trained in another precision can lose its answers: GPT-2's logits lie near -100,
-    where bfloat16 has steps of 0.5.
-    """
-    if stated != "auto":
-        return stated
-    return saved if saved in _fast_halves(device) else "float32"
 
 
 def _fast_halves(device: str) -> set[str]:

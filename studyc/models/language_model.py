@@ -1,6 +1,6 @@
 """A loaded model that captures activations and runs interventions, by the fastest sound path."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-from studyc.errors import UserError, listing
+from studyc.errors import UserError
 from studyc.models.agreement import agrees_with_plain, check_causal
-from studyc.models.checkpoints import Weights, reading
-from studyc.models.devices import is_out_of_memory
+from studyc.models.checkpoints import Weights
+from studyc.models.devices import Placement, is_out_of_memory
 from studyc.models.layouts import Batch, Layout, Path, Plain, Tree
+from studyc.models.loading import load_module
 from studyc.models.network import Network
-from studyc.models.othello_gpt import load_file
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query, Score, Shifts
 
@@ -57,35 +56,27 @@ class LanguageModel:
         check_causal(self.network)
 
     @classmethod
-    def load(cls, weights: Weights, device: str) -> "LanguageModel":
-        checkpoint = weights.checkpoint
-        if checkpoint.file is not None:
-            converted: Any = load_file(checkpoint.file)
-            return cls(converted.to(device, getattr(torch, weights.dtype)))
-        with reading(checkpoint.source, "weights"):
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                checkpoint.source,
-                dtype=getattr(torch, weights.dtype),
-                output_loading_info=True,
-                **checkpoint.load_options,
-            )
-            module, report = loaded[0].to(device), loaded[1]
-        if missing := sorted(report["missing_keys"]):
-            raise UserError(
-                f"`{checkpoint.source}` lacks the weights {listing(missing, 3)}",
-                "name a checkpoint of the whole language model, with its output layer",
-            )
-        return cls(module)
+    def load(cls, weights: Weights, placement: Placement) -> "LanguageModel":
+        return cls(load_module(weights, placement))
 
     def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """The output layer's rows, (tokens, width)."""
-        rows: NDArray[np.float32] = self.network.head.weight[list(tokens)].float().cpu().numpy()
-        return rows
+        rows, _ = self.network.head_rows(torch.tensor(tokens))
+        return rows.cpu().numpy()
 
     def capture(
-        self, queries: Sequence[Query], layers: Sequence[int], *, score: bool
+        self,
+        queries: Sequence[Query],
+        layers: Sequence[int],
+        *,
+        score: bool,
+        done: Set[int] = frozenset(),
     ) -> Iterator[Captured]:
-        """Reads `layers` at each query's sites, a batch at a time and in any order."""
+        """Reads `layers` at each query's sites, a batch at a time and in any order.
+
+        Batches that are `done` are skipped, and the others stay as they were: in half precision,
+        an activation moves with its batch.
+        """
         layout = self._layout(queries, cuts=None)
 
         def run(batch: Batch) -> Captured:
@@ -101,7 +92,7 @@ class LanguageModel:
             }
             return Captured(batch.members, activations, scores, layout.path)
 
-        return self._in_batches(layout, run)
+        return self._in_batches(layout, run, done)
 
     def intervene(
         self,
@@ -209,11 +200,16 @@ class LanguageModel:
             self._verdicts[tree.path] = (plain.rows[0].size, agrees)
         return tree if agrees else plain
 
-    def _in_batches(self, layout: Layout, run: Callable[[Batch], T]) -> Iterator[T]:
+    def _in_batches(
+        self, layout: Layout, run: Callable[[Batch], T], done: Set[int] = frozenset()
+    ) -> Iterator[T]:
         start = 0
         while start < len(layout.rows):
             count = max(1, self.batch_tokens // layout.rows[start].size)
             rows = layout.rows[start : start + count]
+            if all(member in done for row in rows for member in row.members):
+                start += len(rows)
+                continue
             try:
                 with torch.inference_mode():
                     result = run(layout.batch(rows, self.network.device, self.network.dtype))

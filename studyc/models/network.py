@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -31,7 +31,9 @@ def with_hidden(output: Any, hidden: Tensor) -> Any:
 class Network:
     def __init__(self, module: Any) -> None:
         self.module = module.eval().requires_grad_(False)
-        self.device: torch.device = module.device
+        with _at_hand(embedding := module.get_input_embeddings()):
+            self.device: torch.device = embedding.weight.device
+            """Where inputs go and results come back, however the model is spread."""
         self.dtype: torch.dtype = module.dtype
         config = self._config = module.config.get_text_config()
         stacks = [
@@ -91,9 +93,8 @@ class Network:
             picked = hidden.flatten(0, 1)[slots.to(hidden.device)]
             if only is None:
                 return torch.as_tensor(whole(picked[None]))
-            logit = (picked.float() * self.head.weight[only].float()).sum(-1)
-            if self.head.bias is not None:
-                logit += self.head.bias[only]
+            rows, bias = self.head_rows(only)
+            logit = (picked.to(rows) * rows).sum(-1) + bias
             return torch.as_tensor(logit.to(hidden.dtype)[None, :, None])
 
         with _replaced(self.head, head):
@@ -101,6 +102,12 @@ class Network:
         if logits.shape[:2] != (1, len(slots)):
             raise UserError(f"{type(self.module).__name__} does not call its output layer")
         return logits[0]
+
+    def head_rows(self, tokens: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The output layer's weights for some tokens, in float32, and their biases."""
+        with _at_hand(self.head):
+            at, bias = tokens.to(self.head.weight.device), self.head.bias
+            return self.head.weight[at].float(), 0.0 if bias is None else bias[at].float()
 
     def _call(self, inputs: dict[str, Any]) -> Any:
         # On the CPU, the fused kernel takes thrice the time of plain products on short rows.
@@ -112,6 +119,15 @@ class Network:
             return self.module(**inputs)
         finally:
             self._config._attn_implementation = usual
+
+
+def _at_hand(module: nn.Module) -> AbstractContextManager[None]:
+    """Brings in weights that a device map has offloaded."""
+    if not next(module.parameters()).is_meta:
+        return nullcontext()
+    from accelerate.utils import align_module_device
+
+    return align_module_device(module)  # type: ignore[no-any-return]
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Activations that another tool stored. Nothing here unpickles."""
 
 import hashlib
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from studyc.errors import UserError, first_line
+from studyc.files import Stamp, check_unchanged, stamp_of
 
 _LAYOUT = 'save an array of shape (examples, width) under each layer\'s number, such as "8"'
 
@@ -25,6 +28,7 @@ class StoredActivations:
     path: Path = field(compare=False)
     names: dict[int, str] = field(compare=False)
     width: int = field(compare=False)
+    stamp: Stamp = field(compare=False)
 
     def read(self, layer: int) -> NDArray[Any]:
         name = self.names[layer]
@@ -36,6 +40,7 @@ class StoredActivations:
                 with safe_open(self.path, "pt") as file:  # NumPy has no bfloat16
                     tensor = file.get_tensor(name)
                 array = (tensor if tensor.element_size() > 2 else tensor.float()).numpy()
+            check_unchanged(self.path, self.stamp, stamp_of([self.path]))
         if array.dtype.kind not in "fiub":
             raise UserError(
                 f"layer {layer} of {self.path} holds {array.dtype}, not numbers", _LAYOUT
@@ -47,11 +52,12 @@ class StoredActivations:
 
 
 def open_stored(path: Path, n_rows: int) -> StoredActivations:
-    shapes = checked_shapes(path, n_rows)
+    stamp, shapes = stamp_of([path]), checked_shapes(path, n_rows)
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:40]
     names = dict(sorted((int(name), name) for name in shapes))
-    return StoredActivations(digest, path, names, max(shape[1] for shape in shapes.values()))
+    width = max(shape[1] for shape in shapes.values())
+    return StoredActivations(digest, path.absolute(), names, width, stamp)
 
 
 def checked_shapes(path: Path, n_rows: int) -> dict[str, tuple[int, ...]]:
@@ -61,7 +67,7 @@ def checked_shapes(path: Path, n_rows: int) -> dict[str, tuple[int, ...]]:
     if not shapes:
         raise UserError(f"{path} holds no arrays", _LAYOUT)
     for name, shape in shapes.items():
-        if not name.isdecimal():
+        if not re.fullmatch(r"[0-9]{1,6}", name):
             raise UserError(f"the array `{name}` of {path} is not named by a layer", _LAYOUT)
         if len(shape) != 2 or shape[1] == 0:
             raise UserError(f"layer {name} of {path} has the shape {shape}", _LAYOUT)
@@ -70,6 +76,8 @@ def checked_shapes(path: Path, n_rows: int) -> dict[str, tuple[int, ...]]:
                 f"layer {name} of {path} has {shape[0]:,} rows, for {n_rows:,} examples",
                 "store a row for every example, in order, before `where` and `sample`",
             )
+    if len(set(map(int, shapes))) < len(shapes):
+        raise UserError(f"{path} names a layer twice, with and without a leading 0", _LAYOUT)
     return shapes
 
 
@@ -94,5 +102,12 @@ def _shapes(path: Path) -> dict[str, tuple[int, ...]]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, zipfile.BadZipFile, SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        SafetensorError,
+    ) as error:
         raise UserError(f"cannot read {path}: {first_line(error)}", _LAYOUT) from None

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from studyc.errors import UserError
-from studyc.models.checkpoints import Checkpoint, reading
+from studyc.models.checkpoints import Checkpoint
 from studyc.models.queries import Query, Tokens
 
 Merge = Literal["space", "text"]
@@ -39,10 +39,7 @@ class Tokenizer:
         if checkpoint.file is not None:
             hint = "keep tasks with a prompt from it with `tasks`"
             raise UserError(f"`{self._source}` reads moves of Othello, and no text", hint)
-        with reading(checkpoint.source, "tokenizer"):
-            self._inner: Any = AutoTokenizer.from_pretrained(
-                checkpoint.source, **checkpoint.load_options
-            )
+        self._inner = checkpoint.load(AutoTokenizer, "tokenizer")
         if not self._inner.is_fast or not self._ids(["a"])[0]:
             hint = "save one beside the model, as tokenizer.json"
             raise UserError(f"`{self._source}` has no tokenizer that reports offsets", hint)

@@ -65,8 +65,7 @@ class Sources:
         return self.draft.add(Concept, {"task": task, "concept": name}, lambda: options)
 
     def size(self, place: Place) -> str:
-        origin = place.subject.origin
-        width = origin.checkpoint.width if isinstance(origin, Weights) else origin.width
+        width = place.subject.width
         if place.task in self.games:
             return f"{sum(self.games[place.task].sizes.values()):,} games"
         return f"{len(self.datasets[place.task].table.rows):,} × {f'{width:,}' if width else '?'}"

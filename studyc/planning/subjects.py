@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studyc.errors import UserError
 from studyc.models.checkpoints import Checkpoint, Unreachable, Weights, locate
-from studyc.models.devices import choose_dtype
+from studyc.models.devices import Hardware
 from studyc.models.stored import StoredActivations, open_stored
 from studyc.planning.checking import CheckedStudy, check_layers
 from studyc.spec.diagnostics import KeyPath
@@ -24,8 +24,15 @@ class Subject:
     origin: Weights | StoredActivations | RandomCode
     reachable: bool = True
 
+    @property
+    def width(self) -> int:
+        origin = self.origin
+        return origin.checkpoint.width if isinstance(origin, Weights) else origin.width
 
-def resolve_subjects(checked: CheckedStudy, device: str, *, must_reach: bool) -> list[Subject]:
+
+def resolve_subjects(
+    checked: CheckedStudy, hardware: Hardware, *, trusted: bool, must_reach: bool
+) -> list[Subject]:
     study, findings = checked.study, checked.file.findings
     subjects = []
     for name, model in study.models.items():
@@ -33,7 +40,7 @@ def resolve_subjects(checked: CheckedStudy, device: str, *, must_reach: bool) ->
             label = f"{name}@{revision}" if len(model.revision) > 1 else name
             at: KeyPath = ("models", name, "source" if model.source else "activations")
             try:
-                subject = _resolve(checked, name, revision, device)
+                subject = _resolve(checked, name, revision, hardware, trusted)
             except UserError as error:
                 if must_reach or not isinstance(error, Unreachable):
                     findings.error(at, error.message, error.hint)
@@ -46,7 +53,9 @@ def resolve_subjects(checked: CheckedStudy, device: str, *, must_reach: bool) ->
     return subjects
 
 
-def _resolve(checked: CheckedStudy, name: str, revision: str | None, device: str) -> Subject:
+def _resolve(
+    checked: CheckedStudy, name: str, revision: str | None, hardware: Hardware, trusted: bool
+) -> Subject:
     model = checked.study.models[name]
     if model.synthetic is not None:
         return Subject(name, name, (0,), RandomCode(model.synthetic.width, checked.study.seed))
@@ -56,7 +65,7 @@ def _resolve(checked: CheckedStudy, name: str, revision: str | None, device: str
         return Subject(name, name, model.layers or tuple(stored.names), stored)
 
     path = checked.file.resolve(model.source)
-    checkpoint = locate(path if path.exists() else model.source, revision)
+    checkpoint = locate(path if path.exists() else model.source, revision, trusted=trusted)
     plays = checkpoint.vocabulary == VOCABULARY and (checkpoint.context or CONTEXT) >= CONTEXT
     if not plays and (games := set(checked.study.tasks_of(name)) & set(checked.games)):
         hint = (
@@ -65,11 +74,11 @@ def _resolve(checked: CheckedStudy, name: str, revision: str | None, device: str
         raise UserError(f"`{name}` cannot read the games of `{min(games)}`", hint)
     every = list(range(checkpoint.n_layers))
     check_layers(checked.study, name, every, checked.file.findings)
-    dtype = choose_dtype(model.dtype, checkpoint.saved_dtype, device)
+    dtype = hardware.dtype(model.dtype, checkpoint.saved_dtype)
     return Subject(name, name, model.layers or tuple(every), Weights(checkpoint, dtype))
 
 
 def _stand_in(name: str, source: str, layers: tuple[int, ...], dtype: str) -> Subject:
     """Lets `plan` count the steps of a model that it cannot reach."""
-    unknown = Checkpoint("", source, False, n_layers=0, width=0, context=None, saved_dtype="")
+    unknown = Checkpoint("", source=source)
     return Subject(name, name, layers, Weights(unknown, dtype), reachable=False)

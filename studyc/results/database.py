@@ -1,29 +1,44 @@
 """Writes a run in one transaction, and opens the results for reading."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from studyc.errors import UserError, first_line
+from studyc.files import replacing, writing_to
 from studyc.results.queries import Results, Row
 from studyc.results.schema import FORMAT_VERSION, create_schema
 
 FILE_NAME = "results.duckdb"
 _ROWS_AT_ONCE = 100_000
+_HELD = re.compile("set lock|already open|used by another process")
+_WRITE_ERRORS = duckdb.IOException, duckdb.TransactionException, duckdb.FatalException
 
 Rows = tuple[str, Mapping[str, Any], list[Row]]
 """A table's name, labels for those of its columns that they name, and the rows."""
 
 
+class _Held(UserError):
+    """Another program has the database open."""
+
+
+def check_writable(folder: Path) -> None:
+    """Refuses, before hours are spent, a file that no run could be added to."""
+    if (folder / FILE_NAME).exists():
+        with suppress(_Held), _connect(folder, read_only=True):  # it may be closed by then
+            pass
+
+
 def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
-    with _connect(folder, read_only=False) as connection:
+    if not (folder / FILE_NAME).exists():
+        _create(folder / FILE_NAME)
+    with _connect(folder, read_only=False) as connection, writing_to(folder, *_WRITE_ERRORS):
         connection.begin()
-        if not _has_tables(connection):
-            create_schema(connection)
         [(run_id,)] = connection.sql("SELECT coalesce(max(run_id), 0) + 1 FROM runs").fetchall()
         _insert(connection, "runs", [({"run_id": run_id}, [run])])
 
@@ -49,6 +64,17 @@ def open_results(folder: Path) -> Iterator[Results]:
         yield Results(connection)
 
 
+def _create(path: Path) -> None:
+    """Under another name at first: a file that is cut off in its header could never be opened."""
+    with replacing(path) as draft, writing_to(path.parent, *_WRITE_ERRORS):
+        with duckdb.connect(draft) as connection:
+            connection.begin()
+            create_schema(connection)
+            connection.commit()
+            connection.execute("CHECKPOINT")  # closing would pass over a failure
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # a deleted database's log
+
+
 @contextmanager
 def _connect(folder: Path, *, read_only: bool) -> Iterator[duckdb.DuckDBPyConnection]:
     path = folder / FILE_NAME
@@ -56,16 +82,15 @@ def _connect(folder: Path, *, read_only: bool) -> Iterator[duckdb.DuckDBPyConnec
     try:
         connection = duckdb.connect(path, read_only, config=sealed if read_only else {})
     except duckdb.Error as error:
-        hint = "if a notebook or another program holds it, close that; every step stays cached"
-        raise UserError(f"cannot open {path}: {first_line(error)}", hint) from None
+        message = f"cannot open {path}: {first_line(error)}"
+        if isinstance(error, duckdb.ConnectionException) or _HELD.search(str(error)):
+            hint = "close the notebook or program that holds it; every step stays cached"
+            raise _Held(message, hint) from None
+        hint = "if it is damaged, move it away: the next run writes a new one from the cache"
+        raise UserError(message, hint) from None
     with connection:
-        if read_only or _has_tables(connection):
-            _check_version(connection, path)
+        _check_version(connection, path)
         yield connection
-
-
-def _has_tables(connection: duckdb.DuckDBPyConnection) -> bool:
-    return bool(connection.sql("FROM duckdb_tables()").fetchall())
 
 
 def _check_version(connection: duckdb.DuckDBPyConnection, path: Path) -> None:

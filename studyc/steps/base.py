@@ -1,13 +1,13 @@
 """What every step is, gives and may ask of the engine."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from numpy.typing import NDArray
 
+from studyc.errors import UserError
 from studyc.models.checkpoints import Weights
 
 if TYPE_CHECKING:
@@ -39,7 +39,6 @@ class Batch(NamedTuple):
 
 class Context(Protocol):
     device: str
-    scratch: Path
 
     def read(self, step: "Step") -> Artifact: ...
 
@@ -52,6 +51,15 @@ class Context(Protocol):
 
     def advance(self, steps: float) -> None:
         """Reports progress within a batch, in steps."""
+
+    def should_save(self) -> bool:
+        """Whether so much is done since the last `save` that it would be a pity to lose it."""
+
+    def save(self, name: str, pages: Iterable[tuple["Step", Artifact]]) -> None:
+        """Keeps a page of each step's unfinished work, in place of any page of that name."""
+
+    def saved(self, step: "Step") -> list[Artifact]:
+        """The step's pages in the order of their names, those of a broken run included."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,6 +132,11 @@ def describe(about: Mapping[str, str | int]) -> str:
 
 def warning(message: str, hint: str | None = None) -> Row:
     return {"message": message, "hint": hint}
+
+
+def vanished(what: object) -> UserError:
+    hint = "run the study again, which computes what is missing"
+    return UserError(f"{what} was deleted or cut short while the run needed it", hint)
 
 
 def _steps_in(value: Any) -> Iterator[Step]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from io import BufferedRandom
-from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from studyc.models.queries import Tokens
 from studyc.models.tokens import Encoded, tokenizer_for
-from studyc.steps.base import Artifact, Batch, Context, ModelStep, Step
+from studyc.steps.base import Artifact, Batch, Context, ModelStep, Row, Step, vanished
 from studyc.steps.tokenize import Site, Tokenize, query_for, respelled
+
+if TYPE_CHECKING:
+    from studyc.models.language_model import Captured
+
+_PAGE_BYTES = 64_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,12 +30,11 @@ class Forward(ModelStep):
 
     @classmethod
     def run(cls, steps: Sequence["Forward"], context: Context) -> Iterator[tuple[Step, Artifact]]:
-        with TemporaryFile(dir=context.scratch) as file:
-            run = _Run(steps, context, file)
-            run.over(range(len(run.examples)), run.captures, share=len(steps))
-            run.follow_spelling()
-            for step in steps:
-                yield step, run.activations(step) if isinstance(step, Capture) else run.grades()
+        run = _Run(steps, context)
+        run.over(range(len(run.examples)), steps, share=len(steps))
+        run.follow_spelling()
+        for step in steps:
+            yield step, run.activations(step) if isinstance(step, Capture) else run.grades()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,32 +51,53 @@ class Capture(Forward):
 
 
 class _Run:
-    """Activations go to a scratch file as they come, so memory holds one layer at most."""
+    """Results are saved in pages as they come, so memory holds one layer and a killed run goes on.
 
-    def __init__(self, steps: Sequence[Forward], context: Context, file: BufferedRandom) -> None:
-        self.step, self.context, self.file = steps[0], context, file
-        self.captures = [step for step in steps if isinstance(step, Capture)]
-        self.in_answer = [step for step in self.captures if step.site.answer_index is not None]
-        self.scoring = len(self.captures) < len(steps) or bool(self.in_answer)
+    The first round runs every example, and a second those that were respelled.
+    """
+
+    def __init__(self, steps: Sequence[Forward], context: Context) -> None:
+        self.step, self.context = steps[0], context
+        self.graded = [
+            step
+            for step in steps
+            if not isinstance(step, Capture) or step.site.answer_index is not None
+        ]
         self.examples = self.step.tokens.examples(context)
         self.predicted: list[Tokens] = [()] * len(self.examples)
         self.respelled: list[int] = []
         self.paths: set[str] = set()
-        self.row_bytes = 0
+        self.round = 0
 
-    def over(self, indices: Sequence[int], captures: list[Capture], share: float) -> None:
+    def over(self, indices: Sequence[int], steps: Sequence[Forward], share: float) -> None:
+        captures = [step for step in steps if isinstance(step, Capture)]
         sites = list(dict.fromkeys(step.site for step in captures))
         layers = sorted({step.layer for step in captures})
         queries = [query_for(self.examples[i], sites, whole=self.step.whole) for i in indices]
-        model = self.context.model(self.step.weights)
-        for batch in model.capture(queries, layers, score=self.scoring):
-            members = [indices[member] for member in batch.members]
-            for step in captures:
-                self._write(step, members, batch.activations[step.layer][:, sites.index(step.site)])
-            for index, score in zip(members, batch.scores, strict=self.scoring):
-                self.predicted[index] = score.predicted
-            self.paths.add(batch.path)
-            self.context.advance(share * len(members) / len(indices))
+        everywhere = set.intersection(*map(self._saved, steps))
+        done = {place for place, index in enumerate(indices) if index in everywhere}
+        self.context.advance(share * len(done) / len(indices))
+
+        model, held = self.context.model(self.step.weights), list["Captured"]()
+        for batch in model.capture(queries, layers, score=bool(self.graded), done=done):
+            held.append(batch)
+            size = len(held) * sum(rows.nbytes for rows in batch.activations.values())
+            if size > _PAGE_BYTES or self.context.should_save():
+                self._save(held, indices, steps, sites)
+            self.context.advance(share * len(batch.members) / len(indices))
+        self._save(held, indices, steps, sites)
+
+        for page in self._pages(steps[0]):
+            self.paths.add(page.row("page")["path"])
+        if self.graded:
+            found = self._pages(self.graded[0])
+            predicted = {
+                row["index"]: row["tokens"] for p in found for row in p.tables["predicted"]
+            }
+            if len(predicted) < len(indices):
+                raise vanished("a part of the capture")
+            for index, tokens in predicted.items():
+                self.predicted[index] = tuple(tokens)
 
     def follow_spelling(self) -> None:
         """Runs again the examples whose answer the model began with the other leading space."""
@@ -87,18 +109,27 @@ class _Run:
         for index in self.respelled:
             self.examples[index] = respelled(self.examples[index])
         if self.respelled:
-            self.over(self.respelled, self.in_answer, share=0)
+            self.round = 1
+            self.over(self.respelled, self.graded, share=0)
 
     def activations(self, step: Capture) -> Artifact:
-        rows = np.empty((len(self.examples), self.row_bytes // 4), dtype=np.float32)
-        self.file.seek(self._offset(step, 0))
-        self.file.readinto(rows.data)
+        # The round from which each row is due. A page that is lost must not pass for zeros.
+        due = np.zeros(len(self.examples), dtype=int)
+        due[self.respelled] = step in self.graded
+        rows, filled = None, np.zeros(len(due), dtype=bool)
+        for page in self.context.saved(step):
+            members, found = page.arrays["members"], page.arrays["activations"]
+            rows = np.empty((len(due), found.shape[1]), found.dtype) if rows is None else rows
+            wanted = due[members] == page.row("page")["round"]
+            rows[members[wanted]], filled[members[wanted]] = found[wanted], True
+        if rows is None or not filled.all():
+            raise vanished("a part of the capture")
         return Artifact({"activations": rows}, self._passes())
 
     def grades(self) -> Artifact:
         tokenizer = tokenizer_for(self.step.weights.checkpoint)
 
-        def grade(example: Encoded, predicted: Tokens) -> dict[str, Any]:
+        def grade(example: Encoded, predicted: Tokens) -> Row:
             query = query_for(example, [], whole=self.step.whole)
             # After its first wrong token, the model was fed the right one: that is not its text.
             pairs = enumerate(zip(predicted, example.answer, strict=False))
@@ -113,16 +144,39 @@ class _Run:
             {"_grades": rows} | self._passes(),
         )
 
-    def _passes(self) -> dict[str, list[dict[str, Any]]]:
+    def _passes(self) -> dict[str, list[Row]]:
         return {
             "passes": [{"path": " and ".join(sorted(self.paths)), "device": self.context.device}]
         }
 
-    def _write(self, step: Capture, members: list[int], rows: NDArray[np.float32]) -> None:
-        self.row_bytes = rows[0].nbytes
-        for index, row in zip(members, rows, strict=True):
-            self.file.seek(self._offset(step, index))
-            self.file.write(row.tobytes())
+    def _pages(self, step: Forward) -> list[Artifact]:
+        return [p for p in self.context.saved(step) if p.row("page")["round"] == self.round]
 
-    def _offset(self, step: Capture, index: int) -> int:
-        return (self.captures.index(step) * len(self.examples) + index) * self.row_bytes
+    def _saved(self, step: Forward) -> set[int]:
+        return {index for page in self._pages(step) for index in page.arrays["members"].tolist()}
+
+    def _save(
+        self,
+        held: list["Captured"],
+        indices: Sequence[int],
+        steps: Sequence[Forward],
+        sites: list[Site],
+    ) -> None:
+        members = [indices[member] for batch in held for member in batch.members]
+        scores = [score for batch in held for score in batch.scores]
+
+        def page(step: Forward) -> Artifact:
+            arrays = {"members": np.array(members)}
+            tables: dict[str, list[Row]] = {"page": [{"round": self.round, "path": held[0].path}]}
+            if isinstance(step, Capture):
+                parts = [batch.activations[step.layer][:, sites.index(step.site)] for batch in held]
+                arrays["activations"] = np.concatenate(parts)
+            if step in self.graded:
+                pairs = zip(members, scores, strict=True)
+                tables["predicted"] = [{"index": i, "tokens": s.predicted} for i, s in pairs]
+            return Artifact(arrays, tables)
+
+        if held:
+            name = f"{self.round}_{members[0]}_{len(members)}"
+            self.context.save(name, ((step, page(step)) for step in steps))
+        held.clear()

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import studyc
-from studyc.api.planning import prepare
+from studyc.api.preparing import prepare, read
 from studyc.engine import cache
 from studyc.engine.keys import recipe_of
+from studyc.models.devices import choose_hardware
 from studyc.spec.thresholds import Thresholds
 from studyc.steps.base import Artifact
 from tests.support import built_study, changed, games_study, write_study
@@ -130,7 +131,7 @@ def test_every_threshold_reaches_a_key_or_a_view(built_model, tmp_path):
     study["probes"]["tpr"] = {"type": "tpr"}
 
     def recipes(study):
-        steps = prepare(write_study(tmp_path, study), None, "cpu", must_reach=True).plan.steps
+        steps = prepare(read(study), None, choose_hardware("cpu")).plan.steps
         return [recipe_of(step, lambda _: "") for step in steps]
 
     before, unread = recipes(study), set()

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 import studyc
 from studyc.models.checkpoints import Weights, locate
+from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
 from studyc.tasks.othello.games import random_games
 from tests.support import mingpt_state
@@ -16,7 +17,7 @@ from tests.support import mingpt_state
 
 def loaded(tmp_path, state):
     torch.save(state, tmp_path / "model.pth")
-    return LanguageModel.load(Weights(locate(tmp_path / "model.pth"), "float32"), "cpu")
+    return LanguageModel.load(Weights(locate(tmp_path / "model.pth"), "float32"), Placement("cpu"))
 
 
 def assert_computes(model, tokens, blocks, logits):
@@ -97,7 +98,7 @@ def test_the_command_trains_a_model_that_loads_and_is_as_good_as_it_says(cli, tm
     sizes = ("--layers", 1, "--width", 32, "--heads", 2, "--games", 1000, "--batch", 8)
     status, _, told = cli("train-othello", "model", *sizes)
     assert status == 0
-    model = LanguageModel.load(Weights(locate(tmp_path / "model"), "float32"), "cpu")
+    model = LanguageModel.load(Weights(locate(tmp_path / "model"), "float32"), Placement("cpu"))
     games = random_games(300, np.random.default_rng(5))
     top = model.predict_everywhere(games.tokens, lambda logits: logits.argmax(-1, keepdim=True))
     legal = np.take_along_axis(games.legal_tokens, top, axis=-1).mean()

@@ -1,7 +1,7 @@
 import pytest
 
 from studyc.models.checkpoints import locate
-from studyc.models.devices import choose_dtype
+from studyc.models.devices import choose_hardware
 from studyc.models.queries import Query
 from studyc.models.tokens import Tokenizer
 from tests.support import byte_tokenizer, save_model, tiny_model
@@ -58,6 +58,6 @@ def test_a_whole_match_is_not_extended(plain):
 
 
 def test_auto_precision_never_halves_a_checkpoint_saved_in_another():
-    assert choose_dtype("auto", "float32", "cpu") == "float32"
-    assert choose_dtype("auto", "float16", "cpu") == "float32"
-    assert choose_dtype("bfloat16", "float32", "cpu") == "bfloat16"
+    assert choose_hardware("cpu").dtype("auto", "float32") == "float32"
+    assert choose_hardware("cpu").dtype("auto", "float16") == "float32"
+    assert choose_hardware("cpu").dtype("bfloat16", "float32") == "bfloat16"

@@ -1,17 +1,24 @@
 """Fits a probe from batches as they come, so that many can share one pass over the examples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from studyc.methods.arrays import LEFT_OUT
 from studyc.methods.trained.readout import Design, Readout
 from studyc.methods.trained.rule import TrainingRule
+
+State = tuple[Mapping[str, NDArray[Any]], dict[str, Any]]
+"""Arrays, and a record of plain values."""
+
+_COUNTERS = ("_steps", "_epochs", "_improved_at", "_best_loss", "_loss_to_beat")
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Learner:
@@ -38,6 +45,13 @@ class Learner:
         raise NotImplementedError
 
     def readout(self) -> Readout:
+        raise NotImplementedError
+
+    def state(self) -> State | None:
+        """What it has learned so far. None for one that is as quick to begin again."""
+        return None
+
+    def restore(self, state: State) -> None:
         raise NotImplementedError
 
     def _start(self, generator: torch.Generator) -> None:
@@ -130,6 +144,29 @@ class Descent(Learner):
         factors = {k: part for k, part in self._best.items() if k not in ("weights", "bias")}
         return self._folded(_effective(self._best), self._best["bias"], factors)
 
+    def state(self) -> State:
+        tensors = {
+            name: torch.tensor(getattr(self, name), dtype=torch.float64) for name in _COUNTERS
+        }
+        for name, part in self.parameters.items():
+            tensors |= {name: part, f"best {name}": self._best[name]}
+            tensors |= {f"{k} {name}": v for k, v in self._optimizer.state.get(part, {}).items()}
+        return {name: part.detach().cpu().numpy() for name, part in tensors.items()}, self.record
+
+    @torch.no_grad()
+    def restore(self, state: State) -> None:
+        arrays, self.record = dict(state[0]), dict(state[1])
+        for name in _COUNTERS:
+            setattr(self, name, type(getattr(self, name))(arrays[name].item()))
+        found = {name: torch.tensor(x, device=self.centre.device) for name, x in arrays.items()}
+        for name, part in self.parameters.items():
+            part.copy_(found[name])
+            if f"step {name}" in found:  # an unused bias has no moments
+                moments = {moment: found[f"{moment} {name}"] for moment in _MOMENTS}
+                self._optimizer.state[part] = moments | {"step": moments["step"].reshape(())}
+        if self._best_loss < math.inf:
+            self._best = {name: found[f"best {name}"] for name in self.parameters}
+
     def _logits(self, weights: Tensor, x: Tensor) -> Tensor:
         """(fillers, roles, examples): a softmax is slow along a short last axis."""
         flat = weights.transpose(0, 1).flatten(0, 1) @ x.T
@@ -169,6 +206,12 @@ class MeanDifference(Learner):
         means = self._sums / self._counts.clamp(min=1)[..., None]
         bias = torch.where(self._counts > 0, -means.square().sum(-1) / 2, -math.inf)
         return self._folded(means, bias, {})
+
+    def state(self) -> State:
+        return {"counts": self._counts.numpy(), "sums": self._sums.numpy()}, {}
+
+    def restore(self, state: State) -> None:
+        self._counts, self._sums = (torch.tensor(state[0][name]) for name in ("counts", "sums"))
 
 
 class Ridge(Learner):

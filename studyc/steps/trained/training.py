@@ -88,10 +88,16 @@ class _Run:
         self.constant = bool((reference.values == reference.values[0]).all())
         self.reference = reference.read(layers)
         self.learners: dict[Train, Learner] = {}
+        self.reached: dict[Train, tuple[int, int]] = {}
+        """The epoch, and the batches of it that each probe has had: a killed run saved some."""
         for step in steps:
             seed = int(draws(step.seed, "start", *step.design.embeddings.values()).integers(2**62))
             kind = LEARNERS[step.design.fit]
             self.learners[step] = kind(step.design, step.rule, self.reference[step.layer], seed)
+            self.reached[step] = (0, 0)
+            for page in context.saved(step):
+                self.learners[step].restore((page.arrays, page.row("record")))
+                self.reached[step] = page.row("place")["epoch"], page.row("place")["batches"]
 
         parts = [
             (self._read(sample, layers), torch.from_numpy(sample.fresh))
@@ -116,21 +122,43 @@ class _Run:
             return
         feed, rule = self.first.feed, self.first.rule
         for epoch in count():
+            # The first epoch is always walked, since it counts the examples.
+            if epoch and all(self.reached[step][0] > epoch for step in self.learners):
+                continue
             samples = feed.samples(self.context, rule.batch_size, epoch)
-            for sample, following in pairwise(chain(samples, [None])):
+            for batch, (sample, following) in enumerate(pairwise(chain(samples, [None]))):
                 assert sample is not None
                 if epoch == 0:
                     self._count(sample)
-                x, y = self._read(sample, {step.layer for step in self.learners})
-                for step, learner in list(self.learners.items()):
-                    held = self.held_x[step.layer], self.held_y[step.shuffled]
-                    learner.learn(x[step.layer], y[step.shuffled])
-                    learner.review(*held, epoch_ends=following is None)
-                    if learner.done:
-                        yield step, self._artifact(step, self.learners.pop(step))
+                yield from self._teach(sample, (epoch, batch), epoch_ends=following is None)
                 if not self.learners:
                     return
+                if self.context.should_save():
+                    self.context.save("learner", self._pages())
                 self._report()
+
+    def _teach(
+        self, sample: Sample, place: tuple[int, int], *, epoch_ends: bool
+    ) -> Iterator[tuple[Step, Artifact]]:
+        if not (due := [step for step in self.learners if self.reached[step] <= place]):
+            return
+        x, y = self._read(sample, {step.layer for step in due})
+        for step in due:
+            learner, held = (
+                self.learners[step],
+                (self.held_x[step.layer], self.held_y[step.shuffled]),
+            )
+            learner.learn(x[step.layer], y[step.shuffled])
+            learner.review(*held, epoch_ends=epoch_ends)
+            self.reached[step] = place[0], place[1] + 1
+            if learner.done:
+                yield step, self._artifact(step, self.learners.pop(step))
+
+    def _pages(self) -> Iterator[tuple[Step, Artifact]]:
+        for step, learner in self.learners.items():
+            if state := learner.state():
+                place = dict(zip(("epoch", "batches"), self.reached[step], strict=True))
+                yield step, Artifact(state[0], {"record": [state[1]], "place": [place]})
 
     def _read(self, sample: Sample, layers: set[int]) -> tuple[dict[int, "Tensor"], list["Tensor"]]:
         """Activations, then the true values and the shuffled ones on the same device."""

@@ -1,0 +1,40 @@
+"""Frees the cache that a study no longer needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.engine.cleaning import remove, stale_files
+from studyc.errors import UserError
+from studyc.models.devices import choose_hardware
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    folder: Path
+    stale: dict[Path, int]
+    """What was freed, or would be, with its bytes."""
+    kept_bytes: int
+    """What is left of the cache."""
+
+
+def clean(
+    study: StudySource,
+    *,
+    out: PathName | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+    dry_run: bool = False,
+) -> Cleaning:
+    """Removes the artifacts that no step of the study needs, and what killed runs left."""
+    ready = prepare(read(study), out, choose_hardware(device), trusted=trust_remote_code)
+    if not ready.ledger.cache.folder.is_dir():
+        raise UserError(
+            f"there is no cache in {ready.folder}", "name the run's folder with `--out`"
+        )
+    with ready.alone():
+        stale = stale_files(ready.plan, ready.ledger, ready.folder)
+        if not dry_run:
+            remove(stale)
+        kept = [path for path, *_ in ready.ledger.cache.files() if path not in stale]
+        return Cleaning(ready.folder, stale, sum(path.lstat().st_size for path in kept))

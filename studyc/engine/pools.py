@@ -1,0 +1,54 @@
+"""What a run asks of the processes that compute for it, and the pool of just this one."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Protocol
+
+from studyc.engine.ledger import Ledger
+from studyc.engine.progress import Progress
+from studyc.engine.schedule import Worker
+from studyc.engine.workbench import Outcome, Workbench
+from studyc.models.devices import DeviceMap, Hardware, Placement, choose_hardware
+from studyc.planning.plan import Plan
+
+
+class Pool(Protocol):
+    @property
+    def workers(self) -> Collection[Worker]:
+        """Those that can take the plan's steps now."""
+
+    def hardware(self, *, for_models: bool) -> Hardware:
+        """Where models would run. A plan depends on it, through `dtype: auto`."""
+
+    def begin(self, plan: Plan, ledger: Ledger) -> None: ...
+
+    def start(self, worker: Worker) -> None:
+        """Sets a worker to its `job`."""
+
+    def wait(self) -> Iterator[tuple[Worker, Outcome | str]]:
+        """Waits a while, and gives the jobs that ended: with their outcome, or why it was lost."""
+
+
+class LocalPool:
+    def __init__(self, device: str | None, device_map: DeviceMap, progress: Progress) -> None:
+        self._hardware = choose_hardware(device)
+        self._placement = Placement(self._hardware.device, device_map)
+        self._progress = progress
+        self._bench: Workbench | None = None
+        self.workers = [Worker("this process", accelerator=True)]
+
+    def hardware(self, *, for_models: bool) -> Hardware:
+        return self._hardware
+
+    def begin(self, plan: Plan, ledger: Ledger) -> None:
+        self._bench = Workbench(ledger, self._placement)
+
+    def start(self, worker: Worker) -> None:
+        """The work is done while the run waits."""
+
+    def wait(self) -> Iterator[tuple[Worker, Outcome]]:
+        [worker] = self.workers
+        assert self._bench is not None
+        assert worker.job is not None
+        tell = partial(self._progress.advance, worker.job.title)
+        yield worker, self._bench.compute(worker.job.missing, tell)
