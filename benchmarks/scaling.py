@@ -6,7 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import studyc
-from benchmarks.timing import measured_run, print_setup
+from benchmarks.processes import measured_command
+from benchmarks.timing import print_setup
 
 LAYERS = [4, 8, 16, 24, 28]
 
@@ -28,7 +29,7 @@ def measure(folder, source, tens):
         "probes": {"geometry": {"type": "centroid", "claims": ["shape"]}},
     }
     (folder / "study.yaml").write_text(json.dumps(study))
-    seconds, peak = measured_run(folder / "study.yaml")
+    seconds, peak = measured_command("run", "study.yaml", "--out", "run", folder=folder)
     [(steps, width)] = studyc.sql(
         folder / "run", "SELECT sum(seconds), (SELECT width FROM models) FROM timings"
     ).rows

@@ -13,7 +13,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import studyc
-from benchmarks.timing import measured_run, print_setup, timed
+from benchmarks.processes import measured_command
+from benchmarks.timing import print_setup, timed
 from studyc.shipped import shipped
 from studyc.tasks.othello.games import random_games
 
@@ -80,7 +81,8 @@ def main():
     print_setup("transformers")
     for count in (games, 10 * games):
         with TemporaryDirectory() as name:
-            seconds, peak = measured_run(write_study(Path(name), count, [52]))
+            study = write_study(Path(name), count, [52])
+            seconds, peak = measured_command("run", study, "--out", "run", folder=name)
         print(f"{count:>7,} games: {seconds:.0f} s, peak {peak / 1e6:,.0f} MB", flush=True)
 
     plain, accuracies = timed(lambda: plain_sweep(games))

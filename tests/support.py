@@ -272,3 +272,96 @@ def games_study(folder):
         },
         "thresholds": {"batch_size": 4, "max_epochs": 2},
     }
+
+
+def entries(data, path=()):
+    """Every entry of nested mappings and lists: its path, what holds it, and its key there."""
+    keys = data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+    for key in list(keys):
+        yield (*path, key), data, key
+        yield from entries(data[key], (*path, key))
+
+
+def full_study(folder):
+    """Uses every section of the format. It expects the built model in `folder / "model"`."""
+    rng = np.random.default_rng(0)
+    lines = [f"{u};{u % 3},5;{'ab'[u % 2]};1.{u % 2}0" for u in range(10) for _ in range(4)]
+    (folder / "table.csv").write_text("\n".join(["u;mass;word;version", *lines]))
+    (folder / "shared.yaml").write_text("half: {value: u // 5, tags: [core]}")
+    (folder / "games.txt").write_text("f5d6c3\nf5f6e6\nd3c5f6\nc4e3f4\nf5f4e3\ne6f4c3\n")
+    np.savez(folder / "acts.npz", **{layer: rng.normal(size=(40, 6)) for layer in "01"})
+    torch.save(mingpt_state(), folder / "gpt.ckpt")
+    return {
+        "studyc": 1,
+        "name": "full",
+        "seed": 0,
+        "models": {
+            "built": {"source": "model", "layers": [0], "tasks": ["read", "listed"]},
+            "stored": {"activations": "acts.npz", "tasks": ["table"]},
+            "gpt": {"source": "gpt.ckpt", "layers": [1], "tasks": ["played", "recorded"]},
+            "code": {"synthetic": {"concept": "u", "width": 8}, "tasks": ["listed"]},
+        },
+        "tasks": {
+            "read": {
+                "examples": {
+                    "grid": {"u": "0..9", "v": "0..4", "n": [0, 1]},
+                    "columns": {"sum": "u + v"},
+                    "where": "sum < 13",
+                    "sample": 90,
+                },
+                "constants": {"letter": "a"},
+                "prompt": {"plain": "t{u}{v}{n}"},
+                "answer": "letter + str(u)",
+                "match": "prefix",
+                "split": {"by": "sum", "validation": 0.1, "test": 0.2},
+                "include": ["shared.yaml"],
+                "concepts": {
+                    "u": {"related": ["v"], "periods": [10]},
+                    "v": {},
+                    "both": {"joint": ["half", "v"]},
+                    "pair": {"roles": ["u", "v"]},
+                },
+            },
+            "listed": {
+                "examples": {"rows": [{"u": u, "v": u % 2} for u in range(5)]},
+                "prompt": "t{u}{v}0",
+                "concepts": {"u": {}},
+            },
+            "table": {
+                "examples": {"file": "table.csv", "decimal": ",", "text": ["version"]},
+                "concepts": {
+                    "mass": {"kind": "continuous", "bins": 2},
+                    "word": {"order": ["a", "b"]},
+                    "version": {},
+                },
+                "thresholds": {"min_examples_per_value": 3},
+            },
+            "played": {"examples": {"othello": {"games": 20}}},
+            "recorded": {"examples": {"othello": {"file": "games.txt"}}},
+        },
+        "probes": {
+            "geometry": {
+                "type": "centroid",
+                "tasks": ["read", "table"],
+                "concepts": ["u", "both", "word", "mass", "tag:core"],
+                "diagnostics": ["norms"],
+            },
+            "linear": {
+                "type": "linear",
+                "tasks": ["read"],
+                "concepts": ["u", "pair"],
+                "test_on": ["listed"],
+            },
+            "tpr": {"type": "tpr", "tasks": ["read"], "role_dim": [2], "compare_to": "linear"},
+            "board": {
+                "type": "tpr",
+                "tasks": ["played"],
+                "row_dim": 2,
+                "column_dim": 2,
+                "test_on": ["recorded"],
+            },
+            "baseline": {"type": "linear", "models": ["code"]},
+        },
+        "interventions": {"edit": {"probes": ["tpr"], "scales": [1, 2], "examples": 4}},
+        "thresholds": QUICK | {"min_examples_per_value": 5, "max_steps": 10},
+    }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from studyc.errors import UserError, listing
+from studyc.errors import listing
 from studyc.models.stored import checked_shapes
 from studyc.planning.checking_centroid import check_centroid_probes
 from studyc.planning.checking_trained import check_trained_probes
@@ -53,13 +53,11 @@ def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
             _check_edited_layers(study, name, model.layers, findings)
         stored = model.activations is not None and Path(model.activations).is_file()
         if stored and len(tasks) == 1 and tasks[0] in datasets:
-            try:
+            with findings.reporting(("models", name, "activations")):
                 shapes = checked_shapes(
                     Path(str(model.activations)), datasets[tasks[0]].source_rows
                 )
                 check_layers(study, name, sorted(map(int, shapes)), findings)
-            except UserError as error:
-                findings.error(("models", name, "activations"), error.message, error.hint)
     findings.raise_errors()
 
     for name, probe in study.probes.items():

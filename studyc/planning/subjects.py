@@ -9,6 +9,7 @@ from studyc.models.devices import Hardware
 from studyc.models.stored import StoredActivations, open_stored
 from studyc.planning.checking import CheckedStudy, check_layers
 from studyc.spec.diagnostics import KeyPath
+from studyc.spec.sizes import check_cells
 from studyc.steps.synthetic import RandomCode
 from studyc.tasks.othello.games import CONTEXT, VOCABULARY
 
@@ -50,6 +51,7 @@ def resolve_subjects(
                 subject = _stand_in(name, str(model.source), model.layers or (), model.dtype)
             subjects.append(replace(subject, label=label))
     findings.raise_errors()
+    check_cells(study, findings, {subject.model: subject.layers for subject in subjects})
     return subjects
 
 

@@ -1,6 +1,7 @@
 """Errors and warnings that point into a study file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -74,6 +75,25 @@ class Findings:
 
     def warn(self, path: KeyPath, message: str, hint: str | None = None) -> None:
         self.add(Diagnostic(self._locate(path, at_key=True), "warning", message, hint))
+
+    @contextmanager
+    def reporting(self, path: KeyPath) -> Iterator[None]:
+        """Makes a `UserError` an error at `path`, and goes on."""
+        try:
+            yield
+        except UserError as error:
+            self.error(path, error.message, error.hint)
+
+    @contextmanager
+    def stopping(self, path: KeyPath) -> Iterator[None]:
+        """The same for an error past which nothing can be checked."""
+        try:
+            yield
+        except StudyError:
+            raise
+        except UserError as error:
+            self.add(Diagnostic(self._locate(path, True), "error", error.message, error.hint))
+            raise StudyError(self.diagnostics) from None
 
     def set_aside(self, path: KeyPath) -> None:
         """Note that an invalid entry was removed so that the rest could be checked."""

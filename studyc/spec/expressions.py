@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Any
 
-from simpleeval import EvalWithCompoundTypes
-
 from studyc.errors import UserError, suggest
+from studyc.spec import limits
+from studyc.spec.evaluator import BoundedEvaluator, widest
 
 COMMA_HINT = "inside {...} or [...] YAML cuts text at a comma: put quotes around the expression"
 
@@ -21,19 +21,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     )
 } | {"sign": lambda x: (x > 0) - (x < 0)}
 
-_METHODS = {
-    str: {"capitalize", "count", "endswith", "find", "index", "isalpha", "isdigit", "islower"}
-    | {"isupper", "join", "lower", "replace", "split", "startswith", "strip", "title", "upper"},
-    list: {"count", "index"},
-    tuple: {"count", "index"},
-    dict: {"get"},
-}
-
 
 class Expression:
     """A parsed expression, which can be called with the values of its `names`."""
 
     def __init__(self, text: str) -> None:
+        limits.EXPRESSION.check(len(text), f"`{text[:30]}…`")
         self.text = text
         try:
             self._tree = ast.parse(text.strip(), mode="eval").body
@@ -55,11 +48,10 @@ class Expression:
         self.names = tuple(sorted({n.id for n in names} - loop_variables))
         self.bare_name = self._tree.id if isinstance(self._tree, ast.Name) else None
         self.handles_empty = any(isinstance(n, ast.Constant) and n.value is None for n in nodes)
-        self._evaluator = EvalWithCompoundTypes(functions=dict(FUNCTIONS), allowed_attrs=_METHODS)
+        self._evaluator = BoundedEvaluator(FUNCTIONS)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        self._evaluator.names = values
-        return self._evaluator.eval(self.text, self._tree)
+        return self._evaluator.evaluate(self._tree, values)
 
 
 def template_pieces(template: str) -> list[tuple[str, str | None, str]]:
@@ -71,6 +63,7 @@ def template_pieces(template: str) -> list[tuple[str, str | None, str]]:
         raise UserError(f"this prompt cannot be read: {error}", hint) from None
     if any(name == "" or conversion for _, name, _, conversion in pieces):
         raise UserError("every field of a prompt needs a plain name", hint)
+    limits.PROMPT.check(len(template) + sum(widest(spec or "") for *_, spec, _ in pieces), "this")
     return [(literal, name, format_spec or "") for literal, name, format_spec, _ in pieces]
 
 

@@ -1,7 +1,8 @@
 """Field types of the study file. Each turns its shorthands into one plain form."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -16,13 +17,12 @@ from pydantic import (
 )
 
 from studyc.errors import UserError, suggest
+from studyc.spec import limits
 from studyc.spec.expressions import Expression, template_pieces
 from studyc.spec.source import Spelled
 
-MAX_EXAMPLES = 1_000_000
-
 T = TypeVar("T")
-_RANGE = re.compile(r"\s*(-?\d+)\s*\.\.\s*(-?\d+)\s*")
+_RANGE = re.compile(r"\s*(-?\d{1,100})\s*\.\.\s*(-?\d{1,100})\s*")
 
 
 class Section(BaseModel):
@@ -46,12 +46,18 @@ class Invalid(ValueError):
         self.hint = hint
 
 
+@contextmanager
+def _as_invalid() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise Invalid(error.message, error.hint) from None
+
+
 def _parses_with(parse: Callable[[str], object]) -> AfterValidator:
     def validate(text: str) -> str:
-        try:
+        with _as_invalid():
             parse(text)
-        except UserError as error:
-            raise Invalid(error.message, error.hint) from None
         return text
 
     return AfterValidator(validate)
@@ -70,7 +76,7 @@ def _distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     return values
 
 
-def _ranges_expanded(value: Any) -> Any:
+def _ranges_expanded(value: Any, info: ValidationInfo) -> Any:
     expanded: list[Any] = []
     for item in _listed(value):
         if not (isinstance(item, str) and (ends := _RANGE.fullmatch(item))):
@@ -79,14 +85,15 @@ def _ranges_expanded(value: Any) -> Any:
         first, last = int(ends[1]), int(ends[2])
         if first > last:
             raise Invalid(f"the range `{item}` is empty", f"write `{last}..{first}`")
-        if len(expanded) + last - first >= MAX_EXAMPLES:
-            raise Invalid(f"the range `{item}` passes the limit of {MAX_EXAMPLES:,} values")
+        with _as_invalid():
+            budget = info.context["budget"] if info.context else limits.Budget()
+            budget.spend(limits.RANGE_VALUES, last - first + 1)
         expanded.extend(range(first, last + 1))
     return expanded
 
 
-def _layers(value: Any) -> Any:
-    return None if value in ("all", None) else _ranges_expanded(value)
+def _layers(value: Any, info: ValidationInfo) -> Any:
+    return None if value in ("all", None) else _ranges_expanded(value, info)
 
 
 def _cell(value: Any) -> Any:

@@ -10,14 +10,17 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from studyc.errors import UserError, suggest
+from studyc.spec import limits
 from studyc.spec.concept import concept_fields
 from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
 from studyc.spec.expressions import COMMA_HINT
 from studyc.spec.fields import Invalid, unknown
+from studyc.spec.limits import Budget
 from studyc.spec.mappings import as_yaml
 from studyc.spec.probe_references import check_probes
 from studyc.spec.probes import PROBE_TYPES, Probe
 from studyc.spec.references import check_references
+from studyc.spec.sizes import check_cells, check_counts
 from studyc.spec.source import QUOTE_HINT, beside, read_text, read_yaml
 from studyc.spec.study import Study
 
@@ -42,8 +45,8 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     is_file = isinstance(source, Path)
     path = source if isinstance(source, Path) else Path("study")
     text = read_text(source) if isinstance(source, Path) else as_yaml(source)
-    findings = Findings(str(path), by_line=is_file)
-    data, places = read_yaml(path, text, findings)
+    findings, budget = Findings(str(path), by_line=is_file), Budget()
+    data, places = read_yaml(path, text, findings, budget)
     if not isinstance(data, dict):
         findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
         raise StudyError(findings.diagnostics)
@@ -52,15 +55,19 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     tasks = data.get("tasks")
     for name, task in tasks.items() if isinstance(tasks, dict) else ():
         if isinstance(task, dict) and task.get("include"):
-            _merge_includes(task, ("tasks", name), path, findings)
+            _merge_includes(task, ("tasks", name), path, findings, budget)
 
     study = _validate(data, path, findings)
+    check_counts(study, findings)
+    check_cells(study, findings)
     check_references(study, findings, lambda relative: beside(path, relative))
     check_probes(study, findings)
     return StudyFile(path, text, study, findings)
 
 
-def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Findings) -> None:
+def _merge_includes(
+    task: dict[str, Any], at: KeyPath, study: Path, findings: Findings, budget: Budget
+) -> None:
     own = task.get("concepts") or {}
     if not isinstance(own, dict):
         return
@@ -68,13 +75,9 @@ def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Fi
     places: dict[KeyPath, Place] = {}
     files = task["include"] if isinstance(task["include"], list) else [task["include"]]
     for index, file in enumerate(files):
-        try:
-            concepts, found = _read_concepts(beside(study, str(file)), findings)
-        except StudyError:
-            raise
-        except UserError as error:
-            findings.error((*at, "include", index), error.message, error.hint)
-            raise StudyError(findings.diagnostics) from None
+        with findings.stopping((*at, "include", index)):
+            budget.spend(limits.INCLUDES)
+            concepts, found = _read_concepts(beside(study, str(file)), findings, budget)
         _override(merged, concepts)
         places |= {(*at, "concepts", *path): place for path, place in found.items()}
     _override(merged, own)
@@ -86,8 +89,10 @@ def _merge_includes(task: dict[str, Any], at: KeyPath, study: Path, findings: Fi
     findings.places = places | findings.places
 
 
-def _read_concepts(path: Path, findings: Findings) -> tuple[dict[str, Any], dict[KeyPath, Place]]:
-    data, places = read_yaml(path, read_text(path), findings)
+def _read_concepts(
+    path: Path, findings: Findings, budget: Budget
+) -> tuple[dict[str, Any], dict[KeyPath, Place]]:
+    data, places = read_yaml(path, read_text(path), findings, budget)
     if isinstance(data, dict) and list(data) == ["concepts"]:
         data, places = data["concepts"], {key[1:]: place for key, place in places.items() if key}
     if not isinstance(data, dict):
@@ -106,8 +111,8 @@ def _override(concepts: dict[str, Any], overrides: dict[str, Any]) -> None:
 
 def _validate(data: dict[str, Any], path: Path, findings: Findings) -> Study:
     """Report each invalid entry and remove it, until what is left is valid."""
-    context = {"resolve": lambda relative: beside(path, relative)}
     while True:
+        context = {"resolve": lambda relative: beside(path, relative), "budget": Budget()}
         try:
             return Study.model_validate(data, context=context)
         except ValidationError as invalid:

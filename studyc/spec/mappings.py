@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from studyc.errors import UserError
+from studyc.spec import limits
 from studyc.spec.diagnostics import Findings
-from studyc.spec.source import MAX_DEPTH, Spelled, beside, read_text, read_yaml
+from studyc.spec.limits import Budget
+from studyc.spec.source import Spelled, beside, read_text, read_yaml
 
 _PATHS = (
     ("models", "*", "source"),
@@ -43,30 +46,32 @@ def as_yaml(study: Mapping[str, Any]) -> str:
             f"tag:yaml.org,2002:{type(cell.value).__name__}", cell.text
         ),
     )
-    yaml.dump(_plain(study, MAX_DEPTH), text)
+    yaml.dump(_plain(study, Budget(), depth=0), text)
     return text.getvalue()
 
 
-def _plain(value: Any, depth: int) -> Any:
-    if depth < 0:
-        raise UserError(f"the study is nested more than {MAX_DEPTH} levels deep")
+def _plain(value: Any, budget: Budget, depth: int) -> Any:
+    limits.YAML_DEPTH.check(depth, "the study")
+    budget.spend(limits.YAML_NODES)
+    inner = partial(_plain, budget=budget, depth=depth + 1)
     if hasattr(value, "tolist"):  # of NumPy or pandas
         value = value.tolist()
     if value is None or type(value) in (bool, int, float, Spelled):
         return value
     if isinstance(value, str | PathLike):
-        return str(fspath(value))
+        budget.spend(limits.YAML_BYTES, len(text := str(fspath(value))))
+        return text
     if isinstance(value, Mapping):
-        return {_plain(key, depth - 1): _plain(item, depth - 1) for key, item in value.items()}
+        return {inner(key): inner(item) for key, item in value.items()}
     if isinstance(value, Sequence):
-        return [_plain(item, depth - 1) for item in value]
+        return list(map(inner, value))
     hint = 'use mappings, lists, numbers and text; a data frame has `to_dict("records")`'
     raise UserError(f"a study cannot hold a {type(value).__name__}", hint)
 
 
 def _read(path: Path) -> dict[str, Any]:
     findings = Findings(str(path))
-    data, _ = read_yaml(path, read_text(path), findings)
+    data, _ = read_yaml(path, read_text(path), findings, Budget())
     if not isinstance(data, dict):
         findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
     findings.raise_errors()

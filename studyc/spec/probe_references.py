@@ -1,13 +1,11 @@
 """Checks that probes and interventions fit the models and tasks that they name."""
 
 from studyc.errors import suggest
+from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.probes import CentroidProbe, Intervention, LinearProbe, Probe, TprProbe
 from studyc.spec.references import check_graded, check_known
 from studyc.spec.study import TAG_PREFIX, Study, counterpart
-
-MAX_TRIALS = 1_000_000
-MAX_SWEEP = 1000
 
 
 def check_probes(study: Study, findings: Findings) -> None:
@@ -100,10 +98,6 @@ def _check_transfer(study: Study, probe: Probe, name: str, at: KeyPath, findings
 
 
 def _check_tpr(study: Study, probe: TprProbe, at: KeyPath, findings: Findings) -> None:
-    forms = len(probe.role_dim) + len(probe.row_dim) * len(probe.column_dim)
-    if (points := max(1, forms) * max(1, len(probe.filler_dim))) > MAX_SWEEP:
-        message = f"a sweep of {points:,} points passes the limit of {MAX_SWEEP:,}"
-        findings.error(at, message, "list fewer widths", at_key=True)
     name, here = probe.compare_to, (*at, "compare_to")
     if name is None or findings.is_damaged(("probes", name)):
         return
@@ -136,6 +130,5 @@ def _check_intervention(
             if most > (roles := len(study.tasks[task].concepts[concept].role_names)):
                 findings.error((*at, "roles_changed"), f"`{concept}` has only {roles} roles")
         factors = most + (isinstance(probe, TprProbe) and most > 1)
-        if len(intervention.scales) ** factors > MAX_TRIALS:
-            message = f"an edit of {most} roles would try more than {MAX_TRIALS:,} sets of scales"
-            findings.error(at, message, "list fewer `scales`, or change fewer roles", at_key=True)
+        with findings.reporting(at):
+            limits.TRIALS.check(len(intervention.scales) ** factors, f"changing {most} roles")

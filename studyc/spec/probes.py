@@ -1,5 +1,6 @@
 """The probes and interventions of the study file."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 from pydantic import (
@@ -48,8 +49,9 @@ class _Probe(Section):
     concepts: Names | None = None
     """Names of concepts, or `tag:NAME`. By default, all that this type of probe can take."""
 
-    def among(self, layers: tuple[int, ...]) -> list[int]:
-        return [layer for layer in layers if self.layers is None or layer in self.layers]
+    def among(self, layers: Sequence[int]) -> list[int]:
+        wanted = set(self.layers or layers)
+        return [layer for layer in layers if layer in wanted]
 
 
 class CentroidProbe(_Probe):
@@ -149,6 +151,11 @@ class TprProbe(_TrainedProbe):
         if bool(self.row_dim) != bool(self.column_dim):
             raise Invalid("`row_dim` and `column_dim` go together", "give both, or `role_dim`")
         return self
+
+    @property
+    def n_points(self) -> int:
+        forms = len(self.role_dim) + len(self.row_dim) * len(self.column_dim)
+        return max(1, forms) * max(1, len(self.filler_dim))
 
     def refusal(self, concept: Concept) -> Refusal | None:
         if not concept.roles:

@@ -1,16 +1,19 @@
 """Reads YAML 1.2 into plain data, and remembers where each entry stands."""
 
 import re
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from studyc.errors import UserError, first_line
+from studyc.spec import limits
 from studyc.spec.diagnostics import (
     Diagnostic,
     Findings,
@@ -19,9 +22,8 @@ from studyc.spec.diagnostics import (
     Position,
     StudyError,
 )
+from studyc.spec.limits import Budget, Limit
 
-MAX_ENTRIES = 1_000_000
-MAX_DEPTH = 40
 ENCODING_HINT = "save it as UTF-8, or state its encoding, such as `encoding: cp1252`"
 QUOTE_HINT = 'text that starts with a brace, or holds ": ", needs quotes around it'
 
@@ -45,9 +47,17 @@ def spelled(value: bool | int | float, text: str) -> bool | int | float | Spelle
     return value if str(value) == text else Spelled(value, text)
 
 
-def read_text(path: Path, encoding: str = "utf-8", hint: str = "save it as UTF-8") -> str:
+def read_text(
+    path: Path,
+    limit: Limit = limits.YAML_BYTES,
+    encoding: str = "utf-8",
+    hint: str = "save it as UTF-8",
+) -> str:
     try:
-        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+        with path.open("rb") as file:
+            content = file.read(limit.most + 1)
+        limit.check(len(content), str(path))
+        return content.decode(encoding).removeprefix("\ufeff")
     except OSError as error:
         advice = "check the path; those inside a study are relative to the study file"
         raise UserError(f"cannot read {path}: {error.strerror}", advice) from None
@@ -56,27 +66,38 @@ def read_text(path: Path, encoding: str = "utf-8", hint: str = "save it as UTF-8
         raise UserError(f"line {line} of {path} is not {encoding} text", hint) from None
 
 
+def split_lines(text: str) -> Iterator[str]:
+    """With their ends, and one at a time: a file's lines take many times its size."""
+    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
 def beside(study: Path, relative: str) -> Path:
     with suppress(RuntimeError):  # `~name` of no user is then a plain file name
         return study.parent / Path(relative).expanduser()
     return study.parent / relative
 
 
-def read_yaml(path: Path, text: str, findings: Findings) -> tuple[Any, dict[KeyPath, Place]]:
-    """The file's data and the place of every entry. Only broken YAML raises."""
-    reader = _Reader(path, text, findings)
+def read_yaml(
+    path: Path, text: str, findings: Findings, budget: Budget
+) -> tuple[Any, dict[KeyPath, Place]]:
+    """The file's data and the place of every entry. Only broken or boundless YAML raises."""
+    reader = _Reader(path, text, findings, budget)
     return reader.read(), reader.places
 
 
 class _Reader:
-    def __init__(self, path: Path, text: str, findings: Findings) -> None:
+    def __init__(self, path: Path, text: str, findings: Findings, budget: Budget) -> None:
         self.file = str(path)
         self.text = text
         self.findings = findings
+        self.budget = budget
         self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.Composer = _counting_composer(self._spend)
+        self.seen: set[Node] = set()
         self.places: dict[KeyPath, Place] = {}
 
     def read(self) -> Any:
+        self.budget.spend(limits.YAML_BYTES, len(self.text))
         try:
             root = self.yaml.compose(self.text)
             return None if root is None else self._build(root, (), root)
@@ -88,9 +109,7 @@ class _Reader:
             raise UserError(f"{self.file} is not valid YAML: {first_line(error)}") from None
 
     def _build(self, node: Node, path: KeyPath, key: Node) -> Any:
-        if len(self.places) > MAX_ENTRIES or len(path) > MAX_DEPTH:
-            limit = f"{MAX_ENTRIES:,} entries or {MAX_DEPTH} levels"
-            self._stop(node.start_mark, f"the file expands past {limit}", "check its aliases")
+        self._visit(node, len(path))
         self.places[path] = Place(self._position(key.start_mark), self._position(node.start_mark))
         if isinstance(node, MappingNode):
             return {
@@ -106,15 +125,17 @@ class _Reader:
         return self._scalar(node, keep_spelling=_holds_examples(path))
 
     def _entries(self, node: Node, path: KeyPath, depth: int) -> dict[Any, tuple[Node, Node]]:
-        if not isinstance(node, MappingNode) or depth > MAX_DEPTH:
+        if not isinstance(node, MappingNode):
             self._stop(node.start_mark, "`<<` takes another mapping, or a list of them", None)
         merged: dict[Any, tuple[Node, Node]] = {}
         own: dict[Any, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 self._stop(key.start_mark, "a key must be plain text", QUOTE_HINT)
+            self._visit(key, depth)
             if key.tag == f"{_TAG}merge":
                 for base in value.value if isinstance(value, SequenceNode) else [value]:
+                    self._visit(base, depth)
                     merged = self._entries(base, path, depth + 1) | merged
                 continue
             # A constant table may be looked up by number; every other key is a name.
@@ -126,6 +147,32 @@ class _Reader:
                 self._report(key.start_mark, message, "remove or rename one of them")
             own.setdefault(name, (key, value))
         return merged | own
+
+    def _visit(self, node: Node, depth: int) -> None:
+        """A node is paid for when it is parsed, and again each time that an alias repeats it."""
+        with self._stopping_at(node.start_mark):
+            limits.YAML_DEPTH.check(depth, "the study")
+            if node in self.seen:
+                self.budget.spend(limits.YAML_NODES)
+                self.budget.spend(limits.YAML_BYTES, len(node.value))
+        self.seen.add(node)
+        if isinstance(
+            node, ScalarNode
+        ):  # JSON spells an emoji as two halves, which YAML leaves apart
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            if "\0" in node.value:
+                self._stop(node.start_mark, "text cannot hold a null character", "remove it")
+
+    def _spend(self, mark: Any) -> None:
+        with self._stopping_at(mark):
+            self.budget.spend(limits.YAML_NODES)
+
+    @contextmanager
+    def _stopping_at(self, mark: Any) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self._stop(mark, error.message, error.hint)
 
     def _scalar(self, node: Node, *, keep_spelling: bool) -> Any:
         kind = str(node.tag).removeprefix(_TAG)
@@ -145,6 +192,17 @@ class _Reader:
     def _stop(self, mark: Any, message: str, hint: str | None) -> NoReturn:
         self._report(mark, message, hint)
         raise StudyError(self.findings.diagnostics)
+
+
+def _counting_composer(spend: Callable[[Any], None]) -> type[Composer]:
+    """Parsing is the slow part, so it must stop at the limit too."""
+
+    class Counting(Composer):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            spend(self.parser.peek_event().start_mark)
+            return super().compose_node(parent, index)
+
+    return Counting
 
 
 def _holds_examples(path: KeyPath) -> bool:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.errors import UserError, listing
+from studyc.errors import listing
+from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.probes import CentroidProbe
 from studyc.spec.study import Study, Task
@@ -58,12 +59,15 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
     if source is None or not sound or not _parts_are_known(task):
         return None
 
-    try:
+    table = None
+    with _reporting((*at, "examples", "where"), findings):
         table = _filter(Evaluator(source, task, at, defined, findings), task, at, findings)
-    except Reported:
+    if table is None:
         return None
     if task.examples.sample is not None:
         table = _sample(table, task.examples.sample, study.seed, at, findings)
+    with findings.stopping(at):
+        limits.DERIVED_VALUES.check(len(table.rows) * len(task.concepts), f"`{name}`")
     evaluator = Evaluator(table, task, at, defined, findings)
 
     prompts, answers, codings = {}, None, {}
@@ -92,7 +96,7 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                 _warn_of_lookalikes(subject, codings[key], here, findings)
                 if _meets_a_floor(study, name, key):
                     floor = study.thresholds_of(name).min_examples_per_value
-                    _warn_of_rare_values(subject, codings[key], floor, here, findings)
+                    _check_floor(subject, codings[key], floor, here, findings)
             targets[key] = target_of(key, concept, evaluator, binned=False)
             if concept.kind == "continuous" and concept.bins:
                 binned[key] = target_of(key, concept, evaluator, binned=True)
@@ -130,11 +134,8 @@ def _held_fixed(roles: tuple[str, ...], defined: dict[str, Definition], table: T
 
 @contextmanager
 def _reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
-    try:
-        with suppress(Reported):
-            yield
-    except UserError as error:
-        findings.error(at, error.message, error.hint)
+    with findings.reporting(at), suppress(Reported):
+        yield
 
 
 def _parts_are_known(task: Task) -> bool:
@@ -188,12 +189,11 @@ def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings)
     return table.take(sorted(order[:size].tolist()))
 
 
-def _warn_of_rare_values(
-    subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings
-) -> None:
+def _check_floor(subject: str, coding: Coding, floor: int, at: KeyPath, findings: Findings) -> None:
     counts = np.bincount(coding.codes[coding.codes != EMPTY], minlength=len(coding.labels))
     rare = [coding.labels[index] for index in np.flatnonzero((counts > 0) & (counts < floor))]
-    if np.count_nonzero(counts >= floor) < 2:
+    limits.CENTROIDS.check(common := int(np.count_nonzero(counts >= floor)), subject)
+    if common < 2:
         message = f"{subject} has fewer than two values with {floor} examples: it gets no verdict"
         findings.warn(at, message, "add examples, or lower `min_examples_per_value`")
     elif rare:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from studyc.errors import UserError
+from studyc.spec import limits
 from studyc.spec.concept import Concept
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.expressions import Expression
@@ -47,14 +48,16 @@ class Evaluator:
         if name not in self._codings:
             concept = self._task.concepts.get(name, Concept())  # a role may be a bare column
             try:
-                self._codings[name] = (
+                coding = (
                     concepts.joint([self.coding(part) for part in concept.joint])
                     if concept.joint
                     else concepts.code(concept, self.column(name), self.table.describe)
                 )
+                limits.VALUES.check(len(coding.labels), "it")
             except UserError as error:
                 at = (*self._at, "concepts", name)
                 raise self.fail(at, f"concept `{name}`: {error.message}", error.hint) from None
+            self._codings[name] = coding
         return self._codings[name]
 
     def evaluate(self, definition: Definition) -> Column:
@@ -69,10 +72,13 @@ class Evaluator:
         # `a % 10` has as many distinct inputs as `a` has values. Types keep 1 from True.
         keys = [(row, *map(type, row)) for row in rows]
         results: dict[Any, Value] = {}
+        characters = 0
         for index, key in enumerate(keys):
             if key not in results:
                 values = dict(zip(names, rows[index], strict=True))
                 results[key] = self._apply(expression, values, definition.at, index)
+            if isinstance(text := results[key], str):
+                limits.TEXT.check(characters := characters + len(text), "this")
         return [results[key] for key in keys]
 
     def fail(self, at: KeyPath, message: str, hint: str | None = None) -> Reported:
@@ -86,6 +92,9 @@ class Evaluator:
             return None
         try:
             result = expression(self._task.constants | values)
+        except UserError as error:
+            message = f"`{expression.text}` fails on {self.table.describe(index)}: {error.message}"
+            raise self.fail(at, message, error.hint) from None
         except Exception as error:  # the user's code may raise anything
             cause = f"{type(error).__name__}: {error}"
             message = f"`{expression.text}` fails on {self.table.describe(index)}: {cause}"

@@ -5,17 +5,20 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from studyc.errors import UserError, first_line
-from studyc.spec.source import ENCODING_HINT, read_text, spelled
+from studyc.spec import limits
+from studyc.spec.source import ENCODING_HINT, read_text, spelled, split_lines
 from studyc.spec.study import Examples
-from studyc.tasks.table import Column, Table, from_rows
+from studyc.tasks.table import Column, Table, check_size, from_rows
 
 Line = tuple[int, list[str]]
 
+_HEADING_LINES = 100  # allowed for before the header is found; the exact count comes after
 _DELIMITERS = ",;\t|"
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -30,7 +33,7 @@ def read_table(spec: Examples, warn: Callable[[str], None]) -> Table:
     if suffix not in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"):
         hint = "save it as .csv, .tsv, .json, .jsonl or .parquet"
         raise UserError(f"{path} is no kind of table that studyc reads", hint)
-    text = read_text(path, spec.encoding, ENCODING_HINT)
+    text = read_text(path, limits.FILE_BYTES, spec.encoding, ENCODING_HINT)
     if "json" in suffix:
         return _read_json(path, text, by_line=suffix != ".json")
     return _read_delimited(path, text, spec, warn)
@@ -40,7 +43,13 @@ def _read_parquet(path: Path) -> Table:
     import pyarrow.parquet as pq  # slow to import, and `check` should answer at once
 
     try:
-        return from_rows(pq.ParquetFile(path).read().to_pylist())
+        file = pq.ParquetFile(path)
+        facts = file.metadata
+        check_size(facts.num_rows, facts.num_columns)
+        size = sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
+        limits.FILE_BYTES.check(size, f"{path}, unpacked,")
+        _check_distinct(file.schema_arrow.names, path)
+        return from_rows(file.read().to_pylist())
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {first_line(error)}") from None
 
@@ -53,14 +62,18 @@ def _read_json(path: Path, text: str, *, by_line: bool) -> Table:
     decoder = json.JSONDecoder(
         parse_float=lambda text: spelled(float(text), text), object_pairs_hook=without_duplicates
     )
+    starts = re.finditer(r"(?m)^[ \t]*\S" if by_line else r"[\[,]\s*\{", text)
+    _check_before_reading(starts, text.count(","), path)
     rows = []
-    for number, part in enumerate(text.split("\n") if by_line else [text]):
+    for number, part in enumerate(split_lines(text) if by_line else [text]):
         try:
             rows += [decoder.decode(part)] if part.strip() else []
         except json.JSONDecodeError as error:
-            line = number + error.lineno
+            line = number + (1 if by_line else error.lineno)
             hint = ".json holds one array of objects, and .jsonl an object on each line"
             raise UserError(f"line {line} of {path} is not JSON: {error.msg}", hint) from None
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"cannot read {path}: {first_line(error)}") from None
     rows = rows if by_line or not rows else rows[0]
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise UserError(f"{path} is no list of objects", 'write each example as {"name": value}')
@@ -69,7 +82,9 @@ def _read_json(path: Path, text: str, *, by_line: bool) -> Table:
 
 def _read_delimited(path: Path, text: str, spec: Examples, warn: Callable[[str], None]) -> Table:
     delimiter = spec.delimiter or _delimiter(text, path)
-    lines = _lines(text, delimiter, path)
+    rows = _lines(text, delimiter, path)
+    _check_before_reading(islice(rows, _HEADING_LINES, None), text.count(delimiter), path)
+    lines = list(_lines(text, delimiter, path))
     if not lines:
         raise UserError(f"{path} is empty")
     start = _header_index(lines)
@@ -109,18 +124,24 @@ def _delimiter(text: str, path: Path) -> str:
     return best if regularity(best)[0] else "\t" if path.suffix.lower() == ".tsv" else ","
 
 
-def _lines(text: str, delimiter: str, path: Path) -> list[Line]:
-    stream = io.StringIO(text, newline="")
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
-    lines, start = [], 1
+def _check_before_reading(rows: Iterator[Any], separators: int, path: Path) -> None:
+    """Counts without keeping, since Python's rows take many times the size of their file."""
+    limits.TABLE_VALUES.check(separators, str(path))
+    limits.EXAMPLES.check(sum(1 for _ in islice(rows, limits.EXAMPLES.most + 1)), str(path))
+
+
+def _lines(text: str, delimiter: str, path: Path) -> Iterator[Line]:
+    """Those that are not blank."""
+    reader = csv.reader(split_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    start = 1
     try:
         for row in reader:
-            lines.append((start, [cell.strip().replace("\r\n", "\n") for cell in row]))
+            if any(cells := [cell.strip().replace("\r\n", "\n") for cell in row]):
+                yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
         hint = 'close every quote, and double a quote inside quoted text ("")'
         raise UserError(f"line {start} of {path} cannot be read: {error}", hint) from None
-    return [line for line in lines if any(line[1])]
 
 
 def _header_index(lines: list[Line]) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from studyc.errors import UserError, suggest
+from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.expressions import FUNCTIONS, Expression, template_fields
 from studyc.spec.study import Task
@@ -69,11 +70,12 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
 
 def columns_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[str]:
     """The names that these are computed from, and that are not computed themselves."""
-    return {
-        source
-        for name in names
-        for source in (columns_behind(defined[name].reads, defined) if name in defined else {name})
-    }
+    reached, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) not in reached:
+            reached.add(name)
+            pending += defined[name].reads if name in defined else ()
+    return reached - set(defined)
 
 
 def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
@@ -143,7 +145,7 @@ def _check_cycles(defined: dict[str, Definition], findings: Findings) -> bool:
     loops = [[name, name] for name, d in defined.items() if name in d.reads]
     while True:
         try:
-            TopologicalSorter({name: sorted(reads) for name, reads in graph.items()}).prepare()
+            order = list(TopologicalSorter({k: sorted(v) for k, v in graph.items()}).static_order())
             break
         except CycleError as error:
             loops.append(error.args[1][::-1])
@@ -151,6 +153,11 @@ def _check_cycles(defined: dict[str, Definition], findings: Findings) -> bool:
     for loop in loops:
         hint = "define one of them from the columns; to change a column, use a new name"
         findings.error(defined[loop[0]].at, f"definitions form a cycle: {' → '.join(loop)}", hint)
+    depths: dict[str, int] = {}
+    for name in filter(graph.__contains__, order):
+        depths[name] = 1 + max((depths.get(read, 0) for read in graph[name]), default=0)
+        with findings.stopping(defined[name].at):
+            limits.DEFINITION_DEPTH.check(depths[name], f"`{name}`")
     return not loops
 
 

@@ -1,8 +1,14 @@
 """Fills prompt templates, noting where each field ends."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
 
 from studyc.errors import UserError
+from studyc.spec import limits
+from studyc.spec.evaluator import widest
 from studyc.spec.expressions import template_pieces
 from studyc.tasks.evaluation import Evaluator
 from studyc.tasks.table import plain
@@ -16,18 +22,23 @@ class Prompts:
 
 
 def fill(template: str, evaluator: Evaluator) -> Prompts:
-    texts = [""] * len(evaluator.table.rows)
-    field_ends = {}
-    for literal, name, format_spec in template_pieces(template):
-        texts = [text + literal for text in texts]
-        if name is not None:
-            cells = _formatted(name, format_spec, evaluator)
-            texts = [text + cell for text, cell in zip(texts, cells, strict=True)]
-            field_ends[name] = tuple(map(len, texts))
-    if not field_ends:
+    pieces, count = template_pieces(template), len(evaluator.table.rows)
+    if not any(name for _, name, _ in pieces):
         hint = "name a column in braces, as in `{a}`, and put quotes around the prompt"
         raise UserError("this prompt has no field, so every example would be the same", hint)
-    return Prompts(tuple(texts), field_ends)
+    parts: list[Iterable[str]] = []
+    lengths, field_ends = np.zeros(count, dtype=np.int64), {}
+    for literal, name, format_spec in pieces:
+        lengths += len(literal)
+        parts.append(repeat(literal, count))
+        limits.TEXT.check(lengths.sum() + count * widest(format_spec), "this prompt")
+        if name is not None:
+            parts.append(cells := _formatted(name, format_spec, evaluator))
+            lengths += np.fromiter(map(len, cells), dtype=np.int64)
+            field_ends[name] = tuple(lengths.tolist())
+    limits.PROMPT.check(lengths.max(), evaluator.table.describe(int(lengths.argmax())))
+    limits.TEXT.check(lengths.sum(), "this prompt")
+    return Prompts(tuple(map("".join, zip(*parts, strict=True))), field_ends)
 
 
 def required_texts(name: str, evaluator: Evaluator) -> list[str]:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from studyc.errors import UserError
-from studyc.spec.fields import MAX_EXAMPLES
+from studyc.spec import limits
 from studyc.spec.source import Spelled
 
 Value: TypeAlias = bool | int | float | str | None
@@ -29,7 +29,7 @@ class Table:
         count = len(next(iter(columns.values()), ()))
         if count == 0:
             raise UserError("there are no examples", "a table needs a header and a row under it")
-        _check_size(count)
+        check_size(count, len(columns))
         return cls(columns, range(count))
 
     def take(self, indices: Sequence[int]) -> "Table":
@@ -46,12 +46,13 @@ class Table:
 
 
 def from_grid(grid: dict[str, tuple[Any, ...]]) -> Table:
-    _check_size(math.prod(map(len, grid.values())))
+    check_size(math.prod(map(len, grid.values())), len(grid))
     return Table.of(dict(zip(grid, zip(*product(*grid.values()), strict=True), strict=True)))
 
 
 def from_rows(rows: Sequence[dict[str, Any]]) -> Table:
     names = dict.fromkeys(name for row in rows for name in row)
+    check_size(len(rows), len(names))
     return Table.of({name: [_cell(row.get(name)) for row in rows] for name in names})
 
 
@@ -61,7 +62,6 @@ def _cell(value: Any) -> Value | Spelled:
     return value if isinstance(value, Value | Spelled) else str(value)
 
 
-def _check_size(count: int) -> None:
-    if count > MAX_EXAMPLES:
-        hint = "`where` and `sample` come later, so shrink the source itself"
-        raise UserError(f"{count:,} examples pass the limit of {MAX_EXAMPLES:,}", hint)
+def check_size(examples: int, columns: int) -> None:
+    limits.EXAMPLES.check(examples, "this source")
+    limits.TABLE_VALUES.check(examples * columns, "this source")

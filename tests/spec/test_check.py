@@ -76,7 +76,7 @@ def test_every_error_comes_at_once_with_its_place_and_a_hint(tmp_path):
         ("source: some/model", "source: ./nowhere", "there is no folder"),
         ("source: some/model", "activations: none.npz", "there is no file"),
         ("0..39, b", "39..0, b", "write `0..39`"),
-        ("0..39, b: 0..39", "0..9999, b: 0..9999", "pass the limit"),
+        ("0..39, b: 0..39", "0..9999, b: 0..9999", "passes the limit"),
         ("grid: {a: 0..39, b: 0..39}", "file: none.csv", "cannot read"),
         ('"{a}+{b}="', "{a}+{b}=", "needs quotes"),
         ('"{a}+{b}="', "Add {a} to #{b}", "holds a `#`"),

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.errors import UserError
 from studyc.spec.diagnostics import Findings
 from studyc.spec.study import Study
 from studyc.tasks.othello import rules
@@ -63,10 +62,9 @@ def collect_games(study: Study, name: str, findings: Findings) -> Collection | N
     assert spec is not None
     count, recorded = spec.games or 0, None
     if spec.file is not None:
-        try:
+        with findings.reporting(here):
             recorded = read_games(Path(spec.file), spec.encoding, lambda m: findings.warn(here, m))
-        except UserError as error:
-            findings.error(here, error.message, error.hint)
+        if recorded is None:
             return None
         count, recorded = len(recorded), np.random.default_rng(study.seed).permutation(recorded)
     sizes = part_sizes(count, task.split.validation, task.split.test, _MOST_HELD_OUT)

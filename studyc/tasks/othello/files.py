@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from studyc.errors import UserError
-from studyc.spec.fields import MAX_EXAMPLES
-from studyc.spec.source import ENCODING_HINT, read_text
+from studyc.spec import limits
+from studyc.spec.source import ENCODING_HINT, read_text, split_lines
 from studyc.tasks.othello.games import N_MOVES, NO_MOVE, IllegalMove, Moves, replay
 
 Record = tuple[int, str]
@@ -25,13 +26,15 @@ _PGN_WORD = re.compile(r"(?P<number>\d+)\.+|(?P<result>[\d/]+-[\d/]+|\*)|\S+")
 
 
 def read_games(path: Path, encoding: str, warn: Callable[[str], None]) -> Moves:
-    text = "\n".join(read_text(path, encoding, ENCODING_HINT).lower().splitlines())
+    text = re.sub(
+        r"\r\n?", "\n", read_text(path, limits.FILE_BYTES, encoding, ENCODING_HINT).lower()
+    )
     is_pgn = path.suffix.lower() == ".pgn" or re.search(rf"(?m)^\s*{_TAG.pattern}", text)
-    records = list(_pgn_records(text, path) if is_pgn else _row_records(text, path, warn))
+    found = _pgn_records(text, path) if is_pgn else _row_records(text, path, warn)
+    records = list(islice(found, limits.EXAMPLES.most + 1))
     if not records:
         raise UserError(f"{path} holds no games", "write a game in each row, such as `f5d6c3`")
-    if len(records) > MAX_EXAMPLES:
-        raise UserError(f"{len(records):,} games pass the limit of {MAX_EXAMPLES:,}")
+    limits.EXAMPLES.check(len(records), str(path))
 
     def illegal(game: int, turn: int) -> UserError:
         line, written = records[game]
@@ -61,7 +64,7 @@ def _pgn_records(text: str, path: Path) -> Iterator[Record]:
     text = _TAG.sub("*", text)
     text = _PASS.sub(" ", _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text))
     start, written = 0, ""
-    for number, line in enumerate([*text.split("\n"), "*"], start=1):
+    for number, line in enumerate(split_lines(text + "\n*"), start=1):
         for word in _PGN_WORD.finditer(line):
             if written and (word["result"] or word[0] == "1."):
                 yield start, written
@@ -76,7 +79,7 @@ def _pgn_records(text: str, path: Path) -> Iterator[Record]:
 def _row_records(text: str, path: Path, warn: Callable[[str], None]) -> Iterator[Record]:
     """Other cells, such as names and scores, may stand beside the moves."""
     started = False
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(split_lines(text), start=1):
         cells = [re.sub(r'[\s"]', "", cell) for cell in re.split(r"[,;\t|]", _PASS.sub(" ", line))]
         if not any(cells):
             continue
@@ -96,7 +99,7 @@ def _row_records(text: str, path: Path, warn: Callable[[str], None]) -> Iterator
             raise _no_move(number, path, line.strip())
         else:
             if not re.search(r"moves?|games?|transcript", line):
-                warn(f"line {number} of {path} is read as a title, not as a game: {line[:60]}")
+                warn(f"line {number} of {path} is read as a title, not a game: {line.strip()[:60]}")
             continue
         started = True
 

@@ -1,0 +1,169 @@
+"""Studies past each limit, and the time and memory in which `studyc check` refuses them."""
+
+import json
+import multiprocessing
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.processes import measured_command
+from studyc.spec import limits
+
+STUDY = """
+studyc: 1
+name: big
+models: {models}
+tasks:
+  t:
+    examples: {examples}
+    prompt: "{prompt}"
+    constants: {constants}
+    concepts: {concepts}
+    include: {include}
+probes: {probes}
+{rest}"""
+SOUND = {
+    "models": "{m: {source: some/model}}",
+    "examples": "{grid: {a: 0..9, b: 0..39}}",
+    "prompt": "{a}",
+    "constants": "{}",
+    "concepts": "{a: }",
+    "include": "[]",
+    "probes": "{p: {type: centroid}}",
+    "rest": "",
+}
+MILLION = "{grid: {a: 0..999, b: 0..999}}"
+
+
+def doubling(first, again):
+    """Thirty anchors, each of which repeats the one before."""
+    entries = [f"k{i + 1}: &k{i + 1} {again.replace('?', f'*k{i}')}" for i in range(30)]
+    return {"constants": f"{{k0: &k0 {first}, {', '.join(entries)}}}"}
+
+
+def in_file(name, content):
+    return {"examples": f"{{file: {name}}}", "files": {name: content}}
+
+
+def valued(expression, **others):
+    return {"concepts": json.dumps({"a": None, "x": expression})} | others
+
+
+def named(count, value):
+    return json.dumps({f"n{i}": value(i) for i in range(count)})
+
+
+def parquet():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"a": pa.repeat(1, 5_000_000)}), sink := pa.BufferOutputStream())
+    return in_file("x.parquet", sink.getvalue().to_pybytes())
+
+
+CASES = {
+    "a long study file": (limits.YAML_BYTES, lambda: {"rest": "#" * 6_000_000}),
+    "aliases of long text": (limits.YAML_BYTES, lambda: doubling("x" * 100_000, "[?, ?]")),
+    "many values": (limits.YAML_NODES, lambda: {"constants": f"{{k: [{'1,' * 2_000_000}]}}"}),
+    "aliases of aliases": (limits.YAML_NODES, lambda: doubling("[]", "[?, ?]")),
+    "merges of merges": (limits.YAML_NODES, lambda: doubling("{}", "{<<: [?, ?]}")),
+    "an alias of itself": (limits.YAML_DEPTH, lambda: {"constants": "&k {k: *k}"}),
+    "includes": (
+        limits.INCLUDES,
+        lambda: {"include": ["c.yaml"] * 5000, "files": {"c.yaml": "b:"}},
+    ),
+    "ranges": (
+        limits.RANGE_VALUES,
+        lambda: {"examples": f"{{grid: {named(200, lambda _: '0..999999')}}}"},
+    ),
+    "models": (limits.NAMES, lambda: {"models": named(5000, lambda _: {"source": "a/b"})}),
+    "layers": (limits.CELLS, lambda: {"models": "{m: {source: a/b, layers: 0..200000}}"}),
+    "a sweep": (
+        limits.SWEEP,
+        lambda: {"probes": "{p: {type: tpr, role_dim: 1..4096, filler_dim: 1..4096}}"},
+    ),
+    "scales": (
+        limits.TRIALS,
+        lambda: {
+            "examples": f"{{grid: {named(7, lambda _: [0, 1])}}}",
+            "prompt": "{n0}",
+            "concepts": f"{{all: {{roles: [{', '.join(f'n{i}' for i in range(7))}]}}}}",
+            "probes": "{p: {type: linear}}",
+            "rest": "interventions: {e: {probes: p, roles_changed: 7}}",
+        },
+    ),
+    "a large file": (limits.FILE_BYTES, lambda: in_file("x.csv", b"a" * 100_000_001)),
+    "a grid": (limits.EXAMPLES, lambda: {"examples": "{grid: {a: 0..99999, b: 0..99999}}"}),
+    "CSV rows": (limits.EXAMPLES, lambda: in_file("x.csv", b"a\n" + b"1\n" * 49_000_000)),
+    "JSON rows": (limits.EXAMPLES, lambda: in_file("x.json", b"[" + b'{"a":1},' * 12_000_000)),
+    "JSON lines": (limits.EXAMPLES, lambda: in_file("x.jsonl", b'{"a":1}\n' * 12_000_000)),
+    "Parquet rows": (limits.EXAMPLES, parquet),
+    "games": (
+        limits.EXAMPLES,
+        lambda: {
+            "study": "{studyc: 1, name: big, models: {m: {source: a/b}}, "
+            "tasks: {t: {examples: {othello: {file: x.txt}}}}, probes: {p: {type: linear}}}",
+            "files": {"x.txt": b"f5d6\n" * 19_000_000},
+        },
+    ),
+    "CSV cells": (limits.TABLE_VALUES, lambda: in_file("x.csv", b"a," * 49_000_000)),
+    "a column for each row": (
+        limits.TABLE_VALUES,
+        lambda: in_file("x.jsonl", "".join(f'{{"c{i}": 1}}\n' for i in range(100_000))),
+    ),
+    "concepts": (limits.DEFINITIONS, lambda: {"concepts": named(5000, lambda _: "a")}),
+    "a chain": (
+        limits.DEFINITION_DEPTH,
+        lambda: {"concepts": named(900, lambda i: f"n{i - 1} + 1" if i else "a")},
+    ),
+    "examples times concepts": (
+        limits.DERIVED_VALUES,
+        lambda: {"examples": MILLION, "concepts": named(900, lambda _: "a")},
+    ),
+    "a value for each example": (
+        limits.VALUES,
+        lambda: valued("a * 1000 + b", examples="{grid: {a: 0..99, b: 0..999}}"),
+    ),
+    "centroids": (
+        limits.CENTROIDS,
+        lambda: {"examples": "{grid: {a: 0..2999, b: 0..29}}"},
+    ),
+    "a wide field": (limits.PROMPT, lambda: {"prompt": "{a:999999999}"}),
+    "a long prompt": (limits.PROMPT, lambda: valued("'x' * 60000", prompt="{x}{x}")),
+    "many long prompts": (limits.TEXT, lambda: {"examples": MILLION, "prompt": "{a:9999}"}),
+    "much derived text": (
+        limits.TEXT,
+        lambda: valued("f'{a:90000}'", examples="{grid: {a: 0..99999}}", probes="{p: {type: tpr}}"),
+    ),
+    "a long expression": (limits.EXPRESSION, lambda: valued("a" + " + a" * 100_000)),
+    "a power": (limits.EVALUATION, lambda: valued("4000000 ** 4000000")),
+    "a rounding": (limits.EVALUATION, lambda: valued("round(1, -10 ** 9)")),
+    "a format": (limits.EVALUATION, lambda: valued("f'{a:{10 ** 10}}'")),
+    "a replacement": (limits.EVALUATION, lambda: valued("('x' * 99999).replace('x', 'y' * 99999)")),
+    "a join": (limits.EVALUATION, lambda: valued("('x' * 99999).join('y' * 99999)")),
+    "shared lists": (limits.EVALUATION, lambda: valued("str([[[0] * 999] * 999] * 999)")),
+    "a comprehension": (limits.EVALUATION, lambda: valued("['x' * 99999 for c in 'y' * 9999]")),
+}
+
+
+def write_case(name, folder):
+    case = CASES[name][1]()
+    for file, content in case.get("files", {}).items():
+        (folder / file).write_bytes(content if isinstance(content, bytes) else content.encode())
+    (folder / "study.yaml").write_text(case.get("study") or STUDY.format_map(SOUND | case))
+    return folder / "study.yaml"
+
+
+def main():
+    for name in sys.argv[1:] or CASES:
+        with TemporaryDirectory() as folder:
+            # In another process, since a child's peak starts from its parent's.
+            writer = multiprocessing.Process(target=write_case, args=(name, Path(folder)))
+            writer.start()
+            writer.join()
+            seconds, peak = measured_command("check", "study.yaml", folder=folder, status=2)
+        print(f"{name:28} {seconds:5.1f} s {peak / 1e6:6,.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()

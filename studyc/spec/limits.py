@@ -1,0 +1,62 @@
+"""The limits on a study. Each is checked before the work that it bounds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from studyc.errors import UserError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    of: str
+    hint: str
+
+    def check(self, count: float, subject: str) -> None:
+        if count > self.most:
+            raise UserError(f"{subject} passes the limit of {self.most:,} {self.of}", self.hint)
+
+
+class Budget:
+    """For limits that many parts of a study draw on together."""
+
+    def __init__(self) -> None:
+        self._spent: Counter[Limit] = Counter()
+
+    def spend(self, limit: Limit, amount: int = 1) -> None:
+        self._spent[limit] += amount
+        limit.check(self._spent[limit], "the study")
+
+
+_TO_A_FILE = "move long `rows` to a file, and check its aliases"
+_SHRINK = "`where` and `sample` come later, so shrink the source itself"
+
+YAML_BYTES = Limit(5_000_000, "bytes of YAML, with its includes and aliases", _TO_A_FILE)
+YAML_NODES = Limit(100_000, "keys and values, with its includes and aliases", _TO_A_FILE)
+YAML_DEPTH = Limit(40, "levels of nesting", "check its aliases")
+INCLUDES = Limit(1000, "includes", "join some of the files")
+RANGE_VALUES = Limit(2_000_000, "values in all ranges", "shorten them")
+NAMES = Limit(1000, "models, tasks, probes, interventions or prompts", "split the study")
+CELLS = Limit(100_000, "cells, counting each point of a sweep", "probe fewer layers or concepts")
+SWEEP = Limit(1000, "points in a probe's sweep", "list fewer widths")
+TRIALS = Limit(1_000_000, "sets of scales in an edit", "list fewer `scales`, or change fewer roles")
+
+FILE_BYTES = Limit(100_000_000, "bytes in a file of examples or games", _SHRINK)
+EXAMPLES = Limit(1_000_000, "examples, or games from a file, in a task", _SHRINK)
+TABLE_VALUES = Limit(20_000_000, "examples × columns in a source", _SHRINK)
+DEFINITIONS = Limit(1000, "concepts and helper columns in a task", "split the task")
+DEFINITION_DEPTH = Limit(100, "definitions in a chain", "define more of them from the columns")
+DERIVED_VALUES = Limit(100_000_000, "examples × concepts in a task", "use `sample`")
+VALUES = Limit(
+    10_000,
+    "values of a concept",
+    "set `kind: continuous`, or move it to `examples.columns` if it is only a helper",
+)
+CENTROIDS = Limit(2000, "values at the floor for a centroid probe", "give it `bins`")
+
+PROMPT = Limit(100_000, "characters in a prompt", "shorten it, or leave it out with `where`")
+TEXT = Limit(200_000_000, "characters in a task's prompts, or in a derived column", "use `sample`")
+EXPRESSION = Limit(2000, "characters in an expression", "name its parts in `examples.columns`")
+EVALUATION = Limit(
+    1_000_000, "characters, digits and items made for one example", "compute it beforehand"
+)
