@@ -8,6 +8,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+from studyc.results.database import open_results
 from studyc.spec.thresholds import Thresholds
 
 QUICK = {
@@ -45,6 +46,13 @@ def changed(study, path, value):
         section = section.setdefault(key, {})
     section[last] = value
     return study
+
+
+def assert_refused(result, *phrases):
+    status, out, err = result
+    assert (status, out) == (2, ""), err
+    assert "Traceback" not in err
+    assert all(phrase in err for phrase in (*phrases, "hint: ")), err
 
 
 def orthonormal(rng, width, rank):
@@ -272,6 +280,40 @@ def games_study(folder):
         },
         "thresholds": {"batch_size": 4, "max_epochs": 2},
     }
+
+
+def mixed_study(folder):
+    """All that can resume: a capture of many batches in half precision, and trainings."""
+    save_model(folder / "llama", tiny_model("llama"), byte_tokenizer())
+    study = games_study(folder)
+    del study["models"]["code"], study["tasks"]["ood"], study["interventions"]
+    llama = {"source": str(folder / "llama"), "layers": [1, 2], "dtype": "bfloat16"}
+    study["models"]["llama"] = llama | {"tasks": ["sums"]}
+    study["tasks"]["sums"] = {
+        "examples": {"grid": {"n": "0..99", "u": "0..7"}},
+        "prompt": "{n} and then another number, {n}+{u}",
+        "answer": "u % 2",
+        "keep": "all",
+        "concepts": {"u": {"related": ["v"]}, "v": "u % 2"},
+    }
+    study["probes"] = {
+        "geometry": {"type": "centroid", "tasks": ["sums"], "diagnostics": False},
+        "means": {"type": "linear", "fit": "mean_difference", "tasks": ["sums"]},
+        "board": {"type": "tpr", "role_dim": 8, "tasks": ["played"], "layers": [1]},
+    }
+    study["thresholds"] |= QUICK | {"batch_size": 8}
+    return study
+
+
+def all_tables(folder):
+    """Every row of the last completed run, but for its timings."""
+    names = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'history'"
+    with open_results(folder) as results:
+        return {
+            name: results.query(f'FROM "{name}" ORDER BY ALL').rows
+            for (name,) in results.query(names).rows
+            if name != "timings"
+        }
 
 
 def entries(data, path=()):

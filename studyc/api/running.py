@@ -12,6 +12,7 @@ from pathlib import Path
 from studyc.api.pools import open_pool
 from studyc.api.preparing import PathName, Prepared, StudySource, prepare, read
 from studyc.api.reading import report
+from studyc.engine.interrupts import interruptible
 from studyc.engine.progress import Progress
 from studyc.engine.running import Runner, Tally
 from studyc.engine.versions import versions
@@ -47,8 +48,9 @@ def run(
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
     """Computes what is not cached, and writes `results.duckdb` and the report into `out`."""
-    started, progress, checked = _now(), progress or Progress(), read(study)
-    with ExitStack() as lock:
+    started, progress = _now(), progress or Progress()
+    with interruptible(), ExitStack() as lock:
+        checked = read(study)
         with open_pool(workers, scheduler, wait, device, device_map, progress) as pool:
             for_models = any(model.source for model in checked.study.models.values())
             hardware = pool.hardware(for_models=for_models)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from studyc.engine.interrupts import interruptible
 from studyc.engine.ledger import Ledger
 from studyc.errors import StepFailure, UserError, first_line
 from studyc.models.checkpoints import Weights
@@ -52,7 +53,8 @@ class Workbench:
         self._tell, self._done, self._loads = tell, 0.0, 0
         self._next_save = started + _SAVE_EVERY
         try:
-            self._run([step for step in steps if not self._ledger.trace(step)])
+            with interruptible():
+                self._run([step for step in steps if not self._ledger.trace(step)])
         except Exception as caught:
             error = _explained(caught)
         return Outcome(monotonic() - started, self._loads, next(iter(self._models), None), error)

@@ -28,7 +28,11 @@ def load_module(weights: Weights, placement: Placement) -> Any:
     else:
         offloaded = TemporaryDirectory(prefix="studyc-")
         options |= {"device_map": placement.device_map, "offload_folder": offloaded.name}
-        module, report = checkpoint.load(AutoModelForCausalLM, "weights", **options)
+        try:
+            module, report = checkpoint.load(AutoModelForCausalLM, "weights", **options)
+        except UserError as error:
+            hint = "the model must fit its device map, which must name each module once"
+            raise UserError(error.message, hint) from None
         weakref.finalize(module, offloaded.cleanup)
     if missing := sorted(report["missing_keys"]):
         raise UserError(

@@ -15,6 +15,7 @@ from studyc.results.queries import Results, Row
 from studyc.results.schema import FORMAT_VERSION, create_schema
 
 FILE_NAME = "results.duckdb"
+_STORAGE = "v1.4.0"  # so that a co-author's older DuckDB opens the file
 _ROWS_AT_ONCE = 100_000
 _HELD = re.compile("set lock|already open|used by another process")
 _WRITE_ERRORS = duckdb.IOException, duckdb.TransactionException, duckdb.FatalException
@@ -67,7 +68,9 @@ def open_results(folder: Path) -> Iterator[Results]:
 def _create(path: Path) -> None:
     """Under another name at first: a file that is cut off in its header could never be opened."""
     with replacing(path) as draft, writing_to(path.parent, *_WRITE_ERRORS):
-        with duckdb.connect(draft) as connection:
+        with duckdb.connect(
+            draft, config={"storage_compatibility_version": _STORAGE}
+        ) as connection:
             connection.begin()
             create_schema(connection)
             connection.commit()

@@ -62,13 +62,13 @@ CREATE MACRO marked(verdict, claim, disputed) AS
 CREATE VIEW claims AS
 WITH long AS (
     SELECT *, unnest([
-        {rule: 'published', claim: 'decodability', verdict: if(decodable, 'decodable', if(NOT decodable, 'not decodable', NULL))},
+        {rule: 'published', claim: 'decodability', verdict: CASE decodable WHEN true THEN 'decodable' WHEN false THEN 'not decodable' END},
         {rule: 'published', claim: 'shape', verdict: coalesce(shape || ', Tier ' || tier, 'none, Tier ' || tier)},
         {rule: 'published', claim: 'ownership', verdict: ownership},
-        {rule: 'published', claim: 'causal_use', verdict: if(causally_active, 'active', if(NOT causally_active, 'inactive', NULL))},
+        {rule: 'published', claim: 'causal_use', verdict: CASE causally_active WHEN true THEN 'active' WHEN false THEN 'inactive' END},
         {rule: 'strict', claim: 'shape', verdict: strict_shape},
         {rule: 'strict', claim: 'ownership', verdict: strict_ownership},
-        {rule: 'strict', claim: 'causal_use', verdict: if(strict_causally_active, 'active', if(NOT strict_causally_active, 'inactive', NULL))}
+        {rule: 'strict', claim: 'causal_use', verdict: CASE strict_causally_active WHEN true THEN 'active' WHEN false THEN 'inactive' END}
     ], recursive := true)
     FROM verdicts
 )

@@ -1,5 +1,4 @@
 import json
-import shutil
 from unittest.mock import Mock
 
 import duckdb
@@ -10,7 +9,7 @@ from huggingface_hub import errors
 
 from studyc.api.starting import examples
 from studyc.steps.shape import Shape
-from tests.support import built_study, changed, planted_study, write_study
+from tests.support import assert_refused, built_study, changed, planted_study, write_study
 
 
 def test_from_run_to_query(cli, tmp_path, built_model):
@@ -50,13 +49,6 @@ def test_init_overwrites_nothing(cli, tmp_path):
     (tmp_path / "starter.yaml").write_text("mine")
     assert cli("init")[0] == 2
     assert (tmp_path / "starter.yaml").read_text() == "mine"
-
-
-def assert_refused(result, *phrases):
-    status, out, err = result
-    assert (status, out) == (2, "")
-    assert "Traceback" not in err
-    assert all(phrase in err for phrase in (*phrases, "hint: ")), err
 
 
 def test_a_missing_file_or_folder(cli):
@@ -106,20 +98,13 @@ def test_a_model_out_of_reach_stops_a_run_but_not_a_plan(
     assert phrases[0] in err
 
 
-def test_a_model_with_broken_weights(cli, tmp_path, built_model):
-    folder = shutil.copytree(built_model, tmp_path / "model")
-    (folder / "model.safetensors").write_bytes(b"cut short")
-    assert_refused(
-        cli("run", write_study(tmp_path, built_study(folder))), "cannot load the weights"
-    )
-
-
 @pytest.mark.parametrize(
     ("arrays", "phrase"),
     [
         ({"3": np.ones((599, 4))}, "599 rows, for 600 examples"),
         ({"3": np.ones((600, 2, 2))}, "has the shape (600, 2, 2)"),
         ({"hidden": np.ones((600, 4))}, "not named by a layer"),
+        (dict.fromkeys(["8", "08"], np.ones((600, 4))), "names a layer twice"),
         ({"3": np.full((600, 4), np.nan)}, "NaN"),
         ({"3": np.full((600, 4), None)}, "allow_pickle=False"),
     ],

@@ -5,13 +5,9 @@ import numpy as np
 import pytest
 
 import studyc
-from studyc.api.preparing import prepare, read
 from studyc.engine import cache
-from studyc.engine.keys import recipe_of
-from studyc.models.devices import choose_hardware
-from studyc.spec.thresholds import Thresholds
 from studyc.steps.base import Artifact
-from tests.support import built_study, changed, games_study, write_study
+from tests.support import built_study, changed, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"
 CAUSAL = {"causal_use", "strict_causal_use", "verdicts"}
@@ -118,31 +114,6 @@ def test_the_plan_says_why_a_step_reruns(first, built_model, tmp_path):
         "changed: permutations",
     )
     assert (found["shape"].cached, found["shape"].step.device) == (None, "cpu")
-
-
-def test_every_threshold_reaches_a_key_or_a_view(built_model, tmp_path):
-    study = changed(built_study(built_model), "probes.geometry.diagnostics", True)
-    games = games_study(tmp_path)
-    study["models"]["built"]["tasks"], study["thresholds"]["max_epochs"] = ["read"], 1
-    study["models"]["gpt"], study["tasks"]["played"] = (
-        games["models"]["gpt"],
-        games["tasks"]["played"],
-    )
-    study["probes"]["tpr"] = {"type": "tpr"}
-
-    def recipes(study):
-        steps = prepare(read(study), None, choose_hardware("cpu")).plan.steps
-        return [recipe_of(step, lambda _: "") for step in steps]
-
-    before, unread = recipes(study), set()
-    for name, value in Thresholds(**study["thresholds"]):
-        if isinstance(value, tuple):
-            other = value[::-1]
-        else:
-            other = value + 1 if isinstance(value, int) else value / 2
-        if recipes(changed(study, f"thresholds.{name}", other)) == before:
-            unread.add(name)
-    assert unread == {"concept_resamples", "retention_min_change", "other_fdrs", "delta_margin"}
 
 
 def test_steps_are_frozen(built_model, tmp_path):

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import combinations
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.covariance import ledoit_wolf, oas
 
+from studyc.methods.arrays import span
 from studyc.methods.dimension import DimensionRule, estimate_dimension
 from studyc.methods.evidence import Groups, NoiseRule, noise_variances
 from studyc.methods.ownership import assess_ownership, remove_related
@@ -313,3 +315,10 @@ def test_repeated_related_directions_count_once():
         remove_related(orthonormal(rng, 50, 3), [first, first @ orthonormal(rng, 4, 2)], 1e-10)[1]
         == 4
     )
+
+
+def test_a_span_survives_a_failure_of_the_fast_svd(monkeypatch):
+    basis = orthonormal(np.random.default_rng(0), 9, 3)
+    monkeypatch.setattr(np.linalg, "svd", Mock(side_effect=np.linalg.LinAlgError))
+    found = span(np.hstack([basis, basis]), 1e-6)
+    np.testing.assert_allclose(found @ found.T, basis @ basis.T, atol=1e-12)

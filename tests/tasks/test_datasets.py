@@ -103,6 +103,18 @@ def test_other_formats_read_alike(tmp_path):
     assert cities(tmp_path, "\n\n".join(map(json.dumps, rows)), "c.JSONL") == EXPECTED
 
 
+def test_a_files_name_is_no_pattern_and_its_folder_no_column(tmp_path):
+    (tmp_path / "code=5").mkdir()
+    (tmp_path / "code=5/g1.csv").write_text("city\nanother\n")
+    assert cities(tmp_path, CLEAN, "code=5/g[1].csv") == EXPECTED
+
+
+def test_a_columns_type_comes_from_all_of_it(tmp_path):
+    (tmp_path / "late.csv").write_text("a,b\n" + "1,Yes\n" * 30_000 + "1.6,No\n")
+    data = dataset(tmp_path, {"file": "late.csv"}, concepts={"b": None, "big": "a > 1.5 and a < 2"})
+    assert (values(data, "b")[-2:], values(data, "big")[-2:]) == (["Yes", "No"], ["False", "True"])
+
+
 def test_numbers_keep_their_spelling_and_can_be_labels(tmp_path):
     (tmp_path / "v.csv").write_text("a\n1.10\n1.1\n")
     data = dataset(tmp_path, {"file": "v.csv", "text": "a"}, answer="a")

@@ -1,0 +1,290 @@
+"""Each field of a study is changed in turn, and must move the keys that read it and no others."""
+
+import json
+import random
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig
+
+from docs.generate import SECTIONS
+from studyc.api.preparing import prepare, read
+from studyc.engine.keys import key_of, recipe_of
+from studyc.models.devices import Hardware
+from studyc.spec.thresholds import Thresholds
+from tests.support import built_study, changed, full_study, mingpt_state, write_study
+
+READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
+
+# A field, where it is changed and to what, and the kinds of step that read the change.
+# A dash means that steps are dropped, and that none is new.
+EDITS = [
+    ("Study.name", "name", "other", ""),
+    (
+        "Study.seed",
+        "seed",
+        1,
+        "concept decodability legal_moves split synthesize tokenize unseen values",
+    ),
+    ("Model.source", "models.built.source", "moved", ""),
+    ("Model.source", "models.built.source", "retrained", "tokenize"),
+    ("Model.source", "models.gpt.source", "deeper.ckpt", "legal_moves train"),
+    ("Model.activations", "models.stored.activations", "copy.npz", ""),
+    ("Model.activations", "models.stored.activations", "other.npz", "import"),
+    ("Model.layers", "models.built.layers", [0, 1], "capture"),
+    ("Model.dtype", "models.built.dtype", "float32", ""),
+    ("Model.dtype", "models.built.dtype", "bfloat16", "capture grade"),
+    ("Model.bos", "models.built.bos", False, "tokenize"),
+    ("Model.tasks", "models.code.tasks", ["listed", "more"], "synthesize"),
+    ("Synthetic.concept", "models.code.synthetic.concept", "v", "synthesize"),
+    ("Synthetic.width", "models.code.synthetic.width", 9, "synthesize"),
+    ("Task.constants", READ + "constants.letter", "b", "tokenize"),
+    ("Task.constants", READ + "constants.unread", 1, ""),
+    ("Task.prompt", READ + "prompt.plain", "t{u}{v}{n} ?", "tokenize"),
+    ("Task.prompt", READ + "prompt", {"renamed": "t{u}{v}{n}"}, ""),
+    ("Task.chat", READ + "chat", True, "tokenize"),
+    ("Task.answer", READ + "answer", "f'a{u}'", ""),
+    ("Task.answer", READ + "answer", "f'a{v}'", "tokenize"),
+    ("Task.match", READ + "match", "whole", "capture grade"),
+    ("Task.keep", READ + "keep", "all", "keep"),
+    ("Task.single_token", READ + "single_token", True, "keep"),
+    ("Task.read_at", READ + "read_at", "field:u", "capture split"),
+    ("Task.include", READ + "include", "changed.yaml", "concept"),
+    ("Task.thresholds", TABLE + "thresholds.evidence_bar", 9, "shape"),
+    ("Examples.grid", READ + "examples.grid.v", [0, 1, 2, 3, 4], ""),
+    ("Examples.grid", READ + "examples.grid.n", [0, 2], "tokenize"),
+    (
+        "Examples.rows",
+        "tasks.listed.examples.rows",
+        [{"u": u, "v": 0} for u in range(5)],
+        "keep tokenize values",
+    ),
+    ("Examples.file", TABLE + "examples.file", "copy.csv", ""),
+    ("Examples.file", TABLE + "examples.file", "other.csv", "concept keep"),
+    ("Examples.delimiter", TABLE + "examples.delimiter", ";", ""),
+    ("Examples.decimal", "tasks.more.examples.decimal", ",", "keep"),
+    ("Examples.encoding", TABLE + "examples.encoding", "cp1252", ""),
+    ("Examples.encoding", "tasks.more.examples.encoding", "cp1252", "synthesize"),
+    ("Examples.text", TABLE + "examples.text", ["version", "u"], "keep"),
+    ("Examples.columns", READ + "examples.columns.unread", "u", ""),
+    ("Examples.columns", TABLE + "examples.columns", {"unread": "u"}, ""),
+    ("Examples.where", READ + "examples.where", "sum <= 12", ""),
+    ("Examples.where", READ + "examples.where", "sum < 12", "concept tokenize values"),
+    ("Examples.sample", READ + "examples.sample", 91, "concept tokenize values"),
+    ("Othello.games", PLAYED + "games", 21, "legal_moves unseen"),
+    ("Othello.file", "tasks.recorded.examples.othello.file", "other.txt", "legal_moves unseen"),
+    ("Othello.encoding", "tasks.recorded.examples.othello.encoding", "cp1252", ""),
+    ("Othello.boards", "tasks.coded.examples.othello.boards", "independent", "unseen"),
+    ("Othello.labels", PLAYED + "labels", "parity", "legal_moves unseen"),
+    ("Split.by", READ + "split.by", "u", "split"),
+    ("Split.validation", READ + "split.validation", 0.15, "split"),
+    ("Split.test", READ + "split.test", 0.3, "split"),
+    ("Concept.value", READ + "concepts.half", "int(u > 4)", ""),
+    ("Concept.value", READ + "concepts.half", "u % 2", "concept"),
+    ("Concept.joint", READ + "concepts.both.joint", ["v", "half"], "concept"),
+    ("Concept.roles", READ + "concepts.pair.roles", ["v", "u"], "values"),
+    ("Concept.kind", "tasks.listed.concepts.v.kind", "continuous", "values"),
+    ("Concept.bins", TABLE + "concepts.mass.bins", [0, 2, 3], "concept"),
+    ("Concept.order", TABLE + "concepts.word.order", ["b", "a"], "concept"),
+    ("Concept.related", READ + "concepts.u.related", ["half"], "ownership strict_ownership"),
+    ("Concept.periods", READ + "concepts.u.periods", [5], "shape strict_shape"),
+    ("Concept.tags", READ + "concepts.u.tags", ["digit"], ""),
+    ("CentroidProbe.models", "probes.geometry.models", ["built"], "discoveries verdicts"),
+    ("LinearProbe.tasks", "probes.baseline.tasks", ["listed", "more"], "-"),
+    ("CentroidProbe.layers", "probes.geometry.layers", [0], "discoveries verdicts"),
+    (
+        "CentroidProbe.concepts",
+        "probes.geometry.concepts",
+        ["mass"],
+        "discoveries superposition verdicts",
+    ),
+    ("CentroidProbe.claims", "probes.geometry.claims", ["shape"], "verdicts"),
+    ("CentroidProbe.settings", "probes.geometry.settings", ["norm"], "decodability"),
+    ("CentroidProbe.strict", "probes.geometry.strict", False, "verdicts"),
+    ("CentroidProbe.intervene_on", "probes.geometry.intervene_on", ["u"], "verdicts"),
+    ("CentroidProbe.diagnostics", "probes.geometry.diagnostics", False, "-"),
+    ("LinearProbe.test_on", "probes.linear.test_on", [], "-"),
+    ("LinearProbe.bias", "probes.linear.bias", True, "train"),
+    ("LinearProbe.standardize", "probes.linear.standardize", False, "train"),
+    ("LinearProbe.control", "probes.linear.control", False, "score"),
+    ("LinearProbe.predictions", "probes.linear.predictions", True, "score"),
+    ("LinearProbe.fit", "probes.linear.fit", "mean_difference", "train"),
+    ("LinearProbe.svd_ranks", "probes.linear.svd_ranks", [1], "score"),
+    ("TprProbe.role_dim", "probes.tpr.role_dim", [1], "train"),
+    ("TprProbe.row_dim", "probes.board.row_dim", 3, "train"),
+    ("TprProbe.column_dim", "probes.board.column_dim", 3, "train"),
+    ("TprProbe.filler_dim", "probes.tpr.filler_dim", 2, "train"),
+    ("TprProbe.compare_to", "probes.tpr.compare_to", None, "-"),
+    ("Intervention.probes", "interventions.edit.probes", ["linear"], "steer"),
+    ("Intervention.layers", "interventions.edit.layers", [0], ""),
+    ("Intervention.roles_changed", "interventions.edit.roles_changed", 2, "steer"),
+    ("Intervention.scales", "interventions.edit.scales", [2, 1], ""),
+    ("Intervention.scales", "interventions.edit.scales", [1, 3], "steer"),
+    ("Intervention.relative", "interventions.edit.relative", True, "steer"),
+    ("Intervention.examples", "interventions.edit.examples", 5, "steer"),
+]
+# The kinds of step, and the thresholds that they read. Those that none reads are used by views.
+THRESHOLDS = {
+    "decodability": "min_examples_per_value permutations rank_percentile",
+    "verdicts": "imbalance_ratio tier_a_fdr causal_level causal_level_high",
+    "periodicity shape": (
+        "period_min_values period_bin_tolerance period_power_margin period_multiples period_min "
+        "period_max"
+    ),
+    "mahalanobis shape": "sample_covariance_ratio",
+    "shape": (
+        "noise_floor alpha_min alpha_max alpha_points ribbon_cross_variance concentric_drift "
+        "curvature_floor evidence_bar evidence_bar_few_values few_values min_alignment"
+    ),
+    "tier": (
+        "folds held_out_factor stability_alphas stability_seeds period_jitter jitter_draws "
+        "jitter_bootstraps lead_standard_errors shape_permutations alignment_weight "
+        "dimension_agreement dimension_neighbours dimension_examples"
+    ),
+    "ownership strict_ownership": "span_tolerance",
+    "causal_use strict_causal_use": "ablation_examples random_controls",
+    "causal_use": "patching_pairs ablation_seed patching_seed",
+    "strict_shape": "strict_bar strict_min_values strict_max_values strict_max_periods",
+    "strict_ownership": "strict_owned_share strict_inherited_share strict_leak_margin",
+    "strict_causal_use": "strict_bootstraps strict_causal_level",
+    "lda": (
+        "lda_permutations lda_folds lda_examples lda_shrinkage_ratio lda_diagonal_load "
+        "lda_agreement lda_partial_agreement"
+    ),
+    "marchenko_pastur": "marchenko_pastur_limit",
+    "superposition": (
+        "superposition_pairs superposition_percentile superposition_margin superposition_fdr"
+    ),
+    "distances": "distance_examples distance_tolerance",
+    "periodicity": "circle_permutations circle_level circle_power_share circle_roundness",
+    "discoveries": "circle_fdr mahalanobis_fdr",
+    "mahalanobis": (
+        "ledoit_wolf_ratio mahalanobis_ridge mahalanobis_permutations mahalanobis_bootstraps "
+        "mahalanobis_correlation mahalanobis_lower_end"
+    ),
+    "mahalanobis strict_causal_use": "interval_level",
+    "": "concept_resamples retention_min_change other_fdrs delta_margin",
+    "floors": "other_floors",
+    "train": (
+        "learning_rate weight_decay batch_size validate_every patience min_improvement max_epochs "
+        "max_steps ridge_penalties"
+    ),
+    "embeddings": "isomap_neighbours",
+    "legal_moves": "move_probability",
+}
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory, built_model):
+    folder = tmp_path_factory.mktemp("keys")
+    for name in ("model", "moved", "retrained"):
+        shutil.copytree(built_model, folder / name)
+    study = full_study(folder)
+    (folder / "retrained/model.safetensors").write_bytes(b"other weights")
+    torch.save(mingpt_state(layers=3), folder / "deeper.ckpt")
+    shutil.copy(folder / "acts.npz", folder / "copy.npz")
+    np.savez(folder / "other.npz", **dict.fromkeys("01", np.ones((40, 6))))
+    table = (folder / "table.csv").read_text()
+    (folder / "copy.csv").write_text("\ufeff" + table.replace(";", "\t") + "\n\n", "utf-8")
+    (folder / "other.csv").write_text(table.replace(";a;", ";b;", 1))
+    (folder / "more.csv").write_text("u;v;note;size\n" + "0;0;é;1,5\n1;1;è;2,5\n" * 5, "utf-8")
+    (folder / "other.txt").write_text("f5d6c3\nf5f6e6\n")
+    (folder / "changed.yaml").write_text("half: {value: u // 4, tags: [core]}")
+
+    study["probes"]["geometry"]["diagnostics"] = True
+    study["tasks"]["listed"]["concepts"]["v"] = {}
+    concepts = {"u": {}, "v": {}, "note": {}}
+    study["tasks"]["more"] = {"examples": {"file": "more.csv"}, "concepts": concepts}
+    study["tasks"]["coded"] = {"examples": {"othello": {"games": 9}}}
+    study["models"]["notes"] = {"synthetic": {"concept": "note", "width": 4}, "tasks": ["more"]}
+    study["models"]["boards"] = {"synthetic": {"concept": "board", "width": 4}, "tasks": ["coded"]}
+    study["probes"]["baseline"]["models"] += ["notes", "boards"]
+    study["thresholds"]["max_epochs"] = 2
+    return folder, study, set(keys_of(write_study(folder, study)).values())
+
+
+def keys_of(path):
+    """As if every step's artifact were particular to its key."""
+
+    @cache
+    def key(step):
+        return key_of(recipe_of(step, key))
+
+    steps = prepare(read(path), None, Hardware("cpu", frozenset())).plan.steps
+    return {step: key(step) for step in steps}
+
+
+def retyped(study, seed):
+    """The same study with its keys in another order, other spacing and a comment."""
+    rng = random.Random(seed)
+
+    def shuffled(section):
+        return dict(rng.sample(list(section.items()), len(section)))
+
+    study = shuffled(study)
+    for name in ("models", "tasks", "probes", "interventions"):
+        study[name] = {key: shuffled(entry) for key, entry in study[name].items()}
+    study["thresholds"] = shuffled(study["thresholds"])
+    return f"# {rng.random()}\n" + json.dumps(study, indent=rng.randrange(1, 5))
+
+
+def first_to_move(world, path, value):
+    """The kinds of step whose key is new although their inputs' keys are not."""
+    folder, study, before = world
+    after = keys_of(write_study(folder, retyped(changed(study, path, value), seed=path)))
+    moved = {step for step, key in after.items() if key not in before}
+    if not moved and set(after.values()) < before:
+        return {"-"}
+    return {step.kind for step in moved if moved.isdisjoint(step.inputs)}
+
+
+def another(value):
+    if isinstance(value, tuple):
+        return value[::-1]
+    return value + 1 if isinstance(value, int) else value / 2
+
+
+@pytest.mark.parametrize(("field", "path", "value", "kinds"), EDITS, ids=[e[0] for e in EDITS])
+def test_a_field_moves_the_keys_that_read_it(world, field, path, value, kinds):
+    assert first_to_move(world, path, value) == set(kinds.split())
+
+
+@pytest.mark.parametrize("name", Thresholds.model_fields)
+def test_a_threshold_moves_the_keys_that_read_it(world, name):
+    [kinds] = [kinds for kinds, names in THRESHOLDS.items() if name in names.split()]
+    value = getattr(Thresholds(**world[1]["thresholds"]), name)
+    assert first_to_move(world, f"thresholds.{name}", another(value)) == set(kinds.split())
+
+
+def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path, monkeypatch):
+    commits = {"main": "a" * 40, "alias": "a" * 40, "older": "b" * 40}
+    config = AutoConfig.from_pretrained(world[0] / "model")
+    monkeypatch.setattr(AutoConfig, "from_pretrained", lambda *_, **__: config)
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, file, revision: f"{commits[revision]}/{file}"
+    )
+
+    def keys(revision):
+        study = changed(built_study("some/model"), "models.built.revision", revision)
+        return set(keys_of(write_study(tmp_path, study)).values())
+
+    assert keys("main") == keys("alias") != keys("older")
+
+
+def test_every_field_is_changed():
+    sections = {section.__name__: section for section in SECTIONS.values()}
+
+    def declared(section, name):
+        """Probes inherit most of their fields."""
+        bases = reversed(sections[section].__mro__)
+        return next(base for base in bases if name in getattr(base, "model_fields", ())), name
+
+    fields = {declared(s, name) for s in sections for name in sections[s].model_fields}
+    fields -= {declared(*field.split(".")) for field, *_ in EDITS}
+    left = {name for base, name in fields if base is not Thresholds}
+    whole_sections = {"models", "tasks", "probes", "interventions", "thresholds", "examples"}
+    whole_sections |= {"othello", "split", "synthetic", "concepts"}
+    assert left == {*whole_sections, "studyc", "type", "revision"}
