@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs bench
+.PHONY: setup demo test lint docs bench faults
 
 setup: .venv/.installed
 
@@ -20,11 +20,16 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
-bench: .venv-bench/.installed
+bench: setup .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.model_speed
 	.venv-bench/bin/python -m benchmarks.statistics_speed
 	.venv-bench/bin/python -m benchmarks.scaling
 	.venv-bench/bin/python -m benchmarks.sweep_speed
+	$(BIN)/python -m benchmarks.cluster_speed
+
+faults: setup
+	$(BIN)/python -m benchmarks.kills
+	$(BIN)/python -m benchmarks.oversized
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Writes the reference pages from the study's models, the database's comments and the figures."""
+"""Writes the reference pages from the study's models, the database, the figures and the limits."""
 
 import json
 from itertools import groupby
@@ -9,6 +9,7 @@ import duckdb
 from studyc.reporting.catalogue import FIGURES
 from studyc.results.queries import parameters_of
 from studyc.results.schema import create_schema
+from studyc.spec import limits
 from studyc.spec.concept import Concept
 from studyc.spec.probes import CentroidProbe, Intervention, LinearProbe, TprProbe
 from studyc.spec.study import Examples, Model, Othello, Split, Study, Synthetic, Task
@@ -110,7 +111,21 @@ def figures_page():
     return "\n\n".join(parts) + "\n"
 
 
-PAGES = {"keys.md": keys_page, "tables.md": tables_page, "figures.md": figures_page}
+def limits_page():
+    """Only its closing table is written here."""
+    notice = NOTICE.format("the constants in studyc/spec/limits.py")
+    prose = Path(__file__).with_name("limits.md").read_text(encoding="utf-8").split(notice)[0]
+    found = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
+    rows = [(f"{limit.most:,}", limit.of) for limit in found]
+    return f"{prose}{notice}\n\n{table(('At most', 'Of'), rows)}\n"
+
+
+PAGES = {
+    "keys.md": keys_page,
+    "tables.md": tables_page,
+    "figures.md": figures_page,
+    "limits.md": limits_page,
+}
 
 if __name__ == "__main__":
     for file, page in PAGES.items():
