@@ -21,8 +21,9 @@ from tests.support import all_tables, changed, mixed_study, write_study
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("benchmarks.kills", "studyc.models.language_model", "studyc.methods.trained.learners"),
+        *("studyc.cli.commands", "studyc.models.language_model", "studyc.methods.trained.learners"),
         *("transformers.models.llama.modeling_llama", "altair", "pyarrow", "pandas"),
+        "tests.support",
     ]
 )
 

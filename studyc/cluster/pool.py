@@ -1,5 +1,7 @@
 """A Dask cluster as a pool. Each job is pinned to the worker that the schedule chose for it."""
 
+from __future__ import annotations  # older releases of Dask do not allow `Future[...]`
+
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -28,7 +30,7 @@ _LOOK_EVERY = 0.5  # seconds
 @contextmanager
 def cluster_pool(
     where: int | str, wait: float, device: str | None, device_map: DeviceMap, progress: Progress
-) -> Iterator["ClusterPool"]:
+) -> Iterator[ClusterPool]:
     """`where` is a number of workers to start, or the address of a scheduler."""
     with ExitStack() as stack:
         target: Any = where

@@ -115,6 +115,13 @@ def test_the_map_tells_failing_from_not_being_asked(planted_run):
     assert found["rare", 3, "decodability"] == found["word", 3, "shape"] == "no verdict"
 
 
+def test_a_chart_keeps_more_rows_than_altair_allows_a_data_frame(planted_run):
+    tile = studyc.figure(planted_run, "claims", setting="raw").data["values"][0]
+    tiles = [tile | {"concept": f"c{n // 100}", "layer": n % 100} for n in range(6000)]
+    spec = FIGURES["claims"].chart(tiles).to_dict()
+    assert [len(rows) for rows in spec["datasets"].values()] == [6000]
+
+
 def test_users_text_stays_text(hostile_run):
     page = page_of(hostile_run)
     assert "<img" not in page.split("<script>")[0]
