@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -42,6 +43,21 @@ Templates = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Jinja templates that override or add to studyc's."),
 ]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"studyc {version('studyc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

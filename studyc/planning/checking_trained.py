@@ -11,6 +11,8 @@ from studyc.tasks.dataset import Dataset
 from studyc.tasks.splits import part_sizes
 from studyc.tasks.targets import Structure
 
+_FEW_GROUPS = 5
+
 
 def check_trained_probes(study: Study, datasets: dict[str, Dataset], findings: Findings) -> None:
     for name, probe in study.probes.items():
@@ -38,12 +40,19 @@ def check_trained_probes(study: Study, datasets: dict[str, Dataset], findings: F
 
 def _check_split(study: Study, task: str, dataset: Dataset, findings: Findings) -> None:
     split, groups = study.tasks[task].split, int(dataset.groups.max()) + 1
-    if part_sizes(groups, split.validation, split.test)["train"] < 1:
-        noun = "examples" if split.by is None else f"values of `{split.by}`"
+    sizes = part_sizes(groups, split.validation, split.test)
+    noun = "examples" if split.by is None else f"values of `{split.by}`"
+    if sizes["train"] < 1:
         message = f"`validation` and `test` leave none of the {groups:,} {noun} to train on"
         findings.error(
             ("tasks", task, "split"), message, "add some, or hold out fewer", at_key=True
         )
+    elif min(sizes["validation"], sizes["test"]) < _FEW_GROUPS:
+        message = (
+            f"of the {groups:,} {noun}, validation gets {sizes['validation']:,} and the test "
+            f"{sizes['test']:,}: scores, and the layer chosen, depend on which"
+        )
+        findings.warn(("tasks", task, "split"), message, "add some, or compare a few `seed`s")
 
 
 def _check_transfer(

@@ -63,10 +63,9 @@ def spectrum(rows: list[Row]) -> Any:
     """The centroids' variance along each direction, beside its null."""
     sources = alt.Scale(domain=["centroids", "shuffled"], range=[COLOURS[0], "#888"])
     lines = alt.Chart({"values": rows}, width=480, height=170).mark_line(point=True)
+    whole = alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value", grid=False)
     return lines.encode(
-        x=alt.X("direction:Q", axis=alt.Axis(tickMinStep=1, format="d", grid=False)).scale(
-            zero=False, nice=False, padding=10
-        ),
+        x=alt.X("direction:Q", axis=whole).scale(zero=False, nice=False, padding=10),
         y=alt.Y("variance:Q", scale=alt.Scale(type="log"), axis=alt.Axis(grid=False, format="~g")),
         color=alt.Color("source:N", title=None, scale=sources, legend=alt.Legend(orient="top")),
         tooltip=["direction:Q", "source:N", alt.Tooltip("variance:Q", format=".4~g")],

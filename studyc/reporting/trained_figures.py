@@ -72,7 +72,7 @@ WHERE trained_probe = $trained_probe AND number IS NOT NULL
 QUALIFY row_number() OVER (PARTITION BY test_task ORDER BY md5(example::VARCHAR)) <= 2000
 ORDER BY test_task <> task, test_task, example""")
 def regression(rows: list[Row]) -> Any:
-    """What a regression predicts against the truth, for at most 2,000 test examples."""
+    """A regression against the truth, on at most 2,000 test examples. Needs `predictions: true`."""
     scale = alt.Scale(zero=False)
     base = alt.Chart().encode(x=alt.X("number:Q", title="true value", scale=scale))
     points = base.mark_circle(color=COLOURS[0]).encode(

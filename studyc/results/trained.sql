@@ -29,7 +29,7 @@ CREATE TABLE history.scores (
     accuracy_with_repeats DOUBLE, -- Accuracy with those put back, as a split by game alone gives it.
     converged BOOLEAN, -- Validation stopped improving before the steps ran out. NULL in closed form.
     weights VARCHAR,
-    reason VARCHAR -- Why there is no score, or what lowers it.
+    reason VARCHAR -- Why there is no score, or what to read it with.
 );
 
 -- How each probe's training went.

@@ -18,7 +18,7 @@ SELECT
         PARTITION BY model, task, prompt, read_at, probe, concept
         ORDER BY validation_loss NULLS LAST, trained_probe
     ) = 1 AS featured, -- Whether these are the probe's layer and widths of least validation loss.
-    reason -- Why there is no score, or what lowers it.
+    reason -- Why there is no score, or what to read it with.
 FROM scores
 LEFT JOIN (SELECT trained_probe, validation_loss FROM trainings) USING (trained_probe)
 LEFT JOIN (SELECT trained_probe, avg(cosine) AS mean_cosine FROM effective_cosines GROUP BY ALL) USING (trained_probe)

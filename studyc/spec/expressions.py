@@ -11,6 +11,7 @@ from studyc.spec import limits
 from studyc.spec.evaluator import BoundedEvaluator, widest
 
 COMMA_HINT = "inside {...} or [...] YAML cuts text at a comma: put quotes around the expression"
+_SYNTAX_HINT = "write it as in Python; a file's column `Price (EUR)` is `price_eur` here"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
@@ -32,7 +33,7 @@ class Expression:
             self._tree = ast.parse(text.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cut = text.count("(") + text.count("[") > text.count(")") + text.count("]")
-            hint = COMMA_HINT if cut else "write it as in Python, such as `(a + b) % 10`"
+            hint = COMMA_HINT if cut else _SYNTAX_HINT
             cause = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
             raise UserError(f"`{text}` is not an expression: {cause}", hint) from None
 
@@ -41,6 +42,8 @@ class Expression:
         for function in called:
             if function.id not in FUNCTIONS:
                 hint = suggest(function.id, FUNCTIONS, "functions")
+                if f"{function.id} (" in text and not hint.startswith("did you mean"):
+                    hint = _SYNTAX_HINT
                 raise UserError(f"unknown function `{function.id}`", hint)
         names = [n for n in nodes if isinstance(n, ast.Name) and n not in called]
         loop_variables = {n.id for n in names if isinstance(n.ctx, ast.Store)}

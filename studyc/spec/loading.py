@@ -145,6 +145,8 @@ def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: 
     elif location == ("studyc",):
         hint = "this studyc reads `studyc: 1`, unquoted; a later format needs a later studyc"
         findings.error(location, f"unknown format version {given!r}", hint)
+    elif kind == "literal_error" and key == "decimal":
+        findings.error(location, "`decimal` is a point or a comma", 'quote it: `decimal: ","`')
     elif kind == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         hint = suggest(str(given), choices, "choices")

@@ -58,6 +58,8 @@ def read_text(
             content = file.read(limit.most + 1)
         limit.check(len(content), str(path))
         return content.decode(encoding).removeprefix("\ufeff")
+    except IsADirectoryError:
+        raise UserError(f"cannot read {path}: it is a folder", "name the file itself") from None
     except OSError as error:
         advice = "check the path; those inside a study are relative to the study file"
         raise UserError(f"cannot read {path}: {error.strerror}", advice) from None

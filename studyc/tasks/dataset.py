@@ -1,5 +1,6 @@
 """Builds a task's dataset: everything about it that no model affects."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from studyc.tasks.evaluation import Evaluator, Reported
 from studyc.tasks.files import read_table
 from studyc.tasks.names import Definition
 from studyc.tasks.prompts import Prompts, fill, required_texts
-from studyc.tasks.table import Table, from_grid, from_rows, plain
+from studyc.tasks.table import Column, Table, from_grid, from_rows, plain
 from studyc.tasks.targets import Target, target_of
 
 Ints = NDArray[np.int64]
@@ -149,21 +150,25 @@ def _read_source(
     task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings
 ) -> Table:
     spec = task.examples
+    wanted = {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
+    headings: dict[str, str] = {}
     if spec.grid is not None:
         table = from_grid(spec.grid)
     elif spec.rows is not None:
         table = from_rows(spec.rows)
     else:
         table = read_table(spec, lambda text: findings.warn((*at, "examples", "file"), text))
-        wanted = {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
-        renamed = names.match_headings(list(table.columns), wanted)
-        table = Table.of({renamed.get(k, k): column for k, column in table.columns.items()})
-    as_text = {
-        name: [None if cell is None else str(cell) for cell in column]
-        for name, column in table.columns.items()
-        if name in spec.text
-    }
-    return Table.of({**table.columns, **as_text})
+        headings = names.match_headings(list(table.columns), wanted)
+    # A prompt may say `{Food Group}` where an expression says `food_group`.
+    columns: dict[str, Column] = {}
+    texts = {headings.get(name, name) for name in spec.text}
+    for heading, column in table.columns.items():
+        aliases = [name for name, behind in headings.items() if behind == heading]
+        if not aliases or heading in wanted:
+            aliases.append(heading)
+        cells = [None if c is None else str(c) for c in column] if heading in texts else column
+        columns |= dict.fromkeys(aliases, cells)
+    return Table.of(columns)
 
 
 def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -> Table:
@@ -195,7 +200,10 @@ def _check_floor(subject: str, coding: Coding, floor: int, at: KeyPath, findings
     limits.CENTROIDS.check(common := int(np.count_nonzero(counts >= floor)), subject)
     if common < 2:
         message = f"{subject} has fewer than two values with {floor} examples: it gets no verdict"
-        findings.warn(at, message, "add examples, or lower `min_examples_per_value`")
+        hint = "add examples, or lower `min_examples_per_value`"
+        if text := next((x for x in rare if re.fullmatch(r"-?\d+,\d+", x)), None):
+            hint = f'`{text}` is read as text; for a decimal comma, set `decimal: ","`'
+        findings.warn(at, message, hint)
     elif rare:
         shown = listing(f"`{label}`" for label in rare)
         findings.warn(at, f"{subject} loses values that have under {floor} examples: {shown}")

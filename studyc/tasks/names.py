@@ -79,19 +79,27 @@ def columns_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[
 
 
 def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
-    """The study's name for each heading that differs from it only in case or spacing."""
-    renamed: dict[str, str] = {}
+    """The heading behind each name that differs from one only in case, spacing or signs."""
+    matched: dict[str, str] = {}
     for name in sorted(wanted - set(headings)):
-        alike = [h for h in headings if h not in wanted and folded(h) == folded(name)]
+        alike = [h for h in headings if folded(h) == folded(name)]
+        alike = [h for h in alike if h not in wanted] or alike
+        alike = alike or [h for h in headings if without_signs(h) == folded(name)]
         if len(alike) > 1:
-            hint = "spell it exactly as one of them"
+            hint = "spell it exactly as one of them, or rename one in the file"
             raise UserError(f"`{name}` could be the column `{alike[0]}` or `{alike[1]}`", hint)
-        renamed |= dict.fromkeys(alike, name)
-    return renamed
+        if alike:
+            matched[name] = alike[0]
+    return matched
 
 
 def folded(name: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def without_signs(heading: str) -> str:
+    """What an expression calls it: `Price (EUR)` is `price_eur`."""
+    return folded("".join(" " if unicodedata.category(c)[0] in "PS" else c for c in heading))
 
 
 def check_names(
@@ -130,7 +138,10 @@ def check_names(
             findings.error(here, message, suggest(name, columns, "columns"), at_key=True)
         elif name not in excused or here[2] == "split":
             what = f"unknown name `{name}`" if in_expression else f"`{{{name}}}` is no column"
-            known = [*fields, *task.constants] if in_expression else fields
+            known = fields
+            if in_expression:
+                typable = (f if f.isidentifier() else without_signs(f) for f in fields)
+                known = [*(typable if task.examples.file else fields), *task.constants]
             findings.error(here, what, suggest(name, known, "columns and concepts"))
     return sound
 

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 from unittest.mock import Mock
 
 import duckdb
@@ -128,3 +129,29 @@ def test_an_interrupt_exits_with_130_and_is_recorded(cli, tmp_path, built_model,
     monkeypatch.setattr(Shape, "compute", Mock(side_effect=KeyboardInterrupt))
     assert cli("run", write_study(tmp_path, built_study(built_model)))[0] == 130
     assert "interrupted" in cli("sql", "runs/built", "SELECT status FROM runs")[1]
+
+
+def test_the_version(cli):
+    assert cli("--version")[:2] == (0, f"studyc {version('studyc')}\n")
+
+
+def test_a_runs_folder_in_place_of_its_study(cli, tmp_path):
+    assert_refused(cli("clean", tmp_path), "it is a folder")
+
+
+def test_a_decimal_comma_is_named_when_it_is_unstated_or_unquoted(cli, tmp_path):
+    (tmp_path / "x.csv").write_text("a;b\n1,5;x\n2,5;y\n")
+    text = """studyc: 1
+name: x
+models: {m: {source: some/model}}
+probes: {p: {type: centroid}}
+tasks:
+  t:
+    prompt: "{b}"
+    concepts: {a: }
+    examples: {file: x.csv%s}
+"""
+    (tmp_path / "x.yaml").write_text(text % "")
+    assert "`1,5` is read as text" in cli("check", "x.yaml")[2]
+    (tmp_path / "x.yaml").write_text(text % ", decimal: ,")
+    assert_refused(cli("check", "x.yaml"), 'quote it: `decimal: ","`')

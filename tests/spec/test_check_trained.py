@@ -89,6 +89,11 @@ def test_a_fault_is_named(tmp_path, path, value, cause):
         studyc.check(write_study(tmp_path, changed(GOOD, path, value)))
 
 
+def test_a_split_of_few_groups_gets_a_warning(tmp_path):
+    [warning] = studyc.check(write_study(tmp_path, changed(GOOD, "tasks.add.split", {"by": "a"})))
+    assert "10 values of `a`, validation gets 1 and the test 2" in warning.message
+
+
 def test_a_language_model_is_not_given_games(tmp_path, random_model):
     study = changed(GOOD, "models.gpt.source", str(random_model))
     with pytest.raises(studyc.StudyError, match="cannot read the games"):

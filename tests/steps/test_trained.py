@@ -12,6 +12,7 @@ from studyc.models.language_model import LanguageModel
 from studyc.models.othello_gpt import load_file as load_gpt
 from studyc.planning.checking import check_study
 from studyc.tasks.othello.games import random_games
+from tests.reporting.test_report import findings
 from tests.support import changed, games_study, pairs_study, write_study
 from tests.tasks.test_othello import written
 
@@ -367,3 +368,29 @@ def test_a_task_that_is_only_tested_on_needs_no_split_and_empty_rows_join_no_gro
     assert rows(folder, "SELECT DISTINCT split FROM splits WHERE task = 'other'") == [
         {"split": "test"}
     ]
+
+
+def test_the_opening_says_when_a_split_makes_its_score_misleading(tmp_path):
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(12), 20)
+    y = rng.normal(size=len(group))
+    x = np.column_stack([np.eye(3)[group % 3], y]) + 0.01 * rng.normal(size=(len(y), 4))
+    concepts = {"kind": "g % 3", "y": {"kind": "continuous"}}
+    columns = {"g": group.tolist(), "y": y.tolist()}
+    study = stored_study(tmp_path, x, columns, concepts, split={"by": "g", "test": 1})
+    study["probes"] = {"p": {"type": "linear", "fit": "mean_difference", "concepts": ["kind"]}}
+    folder = run(tmp_path, study)
+    tested = [r["example"] for r in rows(folder, "FROM splits WHERE split = 'test'")]
+    first, second = sorted({0, 1, 2} - set(group[tested] % 3))
+    [score] = rows(folder, "FROM scores")
+    assert (score["accuracy"], score["reason"]) == (1, f"no test example has `{first}`, `{second}`")
+    assert f"but {score['reason']}" in findings(folder)
+
+    # Layer 0 is the better on every example but those of the test.
+    sharp, blurred = x.copy(), x + 0.2 * rng.normal(size=x.shape)
+    sharp[tested] = rng.normal(size=(len(tested), 4))
+    np.savez(tmp_path / "acts.npz", **{"0": sharp, "1": blurred})
+    study["probes"] = {"p": {"type": "linear", "concepts": ["y"]}}
+    [other] = rows(run(tmp_path, study), "FROM scores WHERE layer = 1")
+    assert "at layer 0" in findings(folder)
+    assert f"another reaches an R² of {other['r2']:.2f}" in findings(folder)

@@ -187,3 +187,31 @@ def test_an_infinite_value_has_no_bin(tmp_path):
     (tmp_path / "rows.json").write_text('[{"a": 1}, {"a": 2}, {"a": Infinity}]')
     with pytest.raises(studyc.StudyError, match=r"example 3 .* is infinite"):
         dataset(tmp_path, {"file": "rows.json"}, concepts={"a": {"kind": "continuous", "bins": 2}})
+
+
+def test_an_expression_reads_a_column_whose_name_has_spaces_and_signs(tmp_path):
+    (tmp_path / "x.csv").write_text("Price (€),Price (USD),Item No.\n4,9,1\n6,1,2\n", "utf-8")
+    examples = {"file": "x.csv", "text": ["Item No."]}
+    concepts = {"dear": "price > 5", "dollars": "price_usd", "twice": "item_no * 2"}
+    data = dataset(tmp_path, examples, prompt="{Item No.}: {Price (€)}", concepts=concepts)
+    assert data.prompts["default"].texts == ("1: 4", "2: 6")
+    assert [values(data, name) for name in concepts] == [
+        ["False", "True"],
+        ["9", "1"],
+        ["11", "22"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "phrase"),
+    [
+        ("mass_g", "did you mean `mass_kg`"),
+        ("Mass (kg) > 1", "is `price_eur` here"),
+        ("Mass kg", "is `price_eur` here"),
+        ("cost", r"`Cost \(€\)` or `Cost \(£\)`"),
+    ],
+)
+def test_a_hint_spells_a_column_as_an_expression_can(tmp_path, value, phrase):
+    (tmp_path / "x.csv").write_text("a,Mass (kg),Cost (€),Cost (£)\n1,2,3,4\n", "utf-8")
+    with pytest.raises(studyc.StudyError, match=phrase):
+        dataset(tmp_path, {"file": "x.csv"}, concepts={"c": value})

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from studyc.errors import listing
 from studyc.methods.arrays import LEFT_OUT, Ints
 from studyc.methods.trained.geometry import principal_components
 from studyc.methods.trained.readout import Singles
@@ -23,7 +24,7 @@ _MOVE_SHOWN = 30
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Score(FedStep):
     kind = "score"
-    version = 2
+    version = 3
 
     probe: Train
     control: Train | None
@@ -131,6 +132,7 @@ class _Classification(_Tally):
         self.truncations = {rank: self.probe.truncated(rank, centre) for rank in ranks}
         self.hits: dict[str | int, Any] = defaultdict(int)
         """For each guesser, the examples that it gets right in each role."""
+        self.untested = self.counts.sum(0) > 0
 
     def add(self, x: Singles, sample: Sample) -> None:
         self._meet(sample)
@@ -143,6 +145,7 @@ class _Classification(_Tally):
             right["control"] = self.control(x).argmax(-1) == self.as_trained[sample.shuffled]
         for name, each in right.items():
             self.hits[name] += each[fresh].sum(0)
+        self.untested[actual[fresh][taught[fresh]]] = False
         self.hits["repeats"] += right["probe"][~fresh].sum(0)
         for rank, truncated in self.truncations.items():
             self.hits[rank] += (truncated(x).argmax(-1) == actual)[fresh].sum(0)
@@ -194,13 +197,17 @@ class _Classification(_Tally):
                 for i, place in enumerate(self.step.structure.places)
             ]
         with_repeats = (self.hits["probe"] + self.hits["repeats"]) / (self.n_test + self.n_repeats)
-        untaught = 1 - shares["taught"].mean()
         return {
             "accuracy": shares["probe"].mean(),
             "accuracy_with_repeats": with_repeats.mean(),
             "majority_accuracy": shares["majority"].mean(),
             "control_accuracy": None if self.control is None else shares["control"].mean(),
-            "reason": f"{100 * untaught:.3g}% of the test values never occur in training"
-            if untaught
-            else None,
+            "reason": self._caveat(untaught=1 - shares["taught"].mean()),
         }
+
+    def _caveat(self, untaught: float) -> str | None:
+        if untaught:
+            return f"{100 * untaught:.3g}% of the test values never occur in training"
+        fillers = self.step.structure.fillers
+        absent = [f"`{fillers[index]}`" for index in np.flatnonzero(self.untested)]
+        return f"no test example has {listing(absent, 3)}" if absent else None
