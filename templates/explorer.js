@@ -54,7 +54,13 @@ async function explore(root) {
       mapped = place;
       await fill("claims", claims.filter(row =>
         placeKeys.every(key => row[key] === choice[key]) && (row.rule === choice.rule || row.claim === "decodability")), choice);
-      views.claims.view.addEventListener("click", (_, item) => item?.datum?.cell && chooseCell(item.datum.cell));
+      views.claims.view.addEventListener("click", (_, item) => {
+        if (!item?.datum?.cell) return;
+        chooseCell(item.datum.cell);
+        // In a narrow window the evidence lies under the map, which may be many screens tall.
+        const panel = root.querySelector("#evidence");
+        if (panel.getBoundingClientRect().top > innerHeight * 0.8) panel.scrollIntoView();
+      });
     }
     await views.claims.view.signal("chosen", choice.cell).runAsync();
 

@@ -59,6 +59,13 @@ def test_choosing_a_cell_shows_its_evidence(browser, built_run):
             assert studyc.sql(built_run, query).rows
 
 
+def test_a_narrow_window_scrolls_to_the_evidence(browser, planted_run):
+    with opened(browser, planted_run) as page:
+        page.set_viewport_size({"width": 600, "height": 200})
+        page.locator('#map [aria-label*="concept: p"]').last.click()
+        expect(page.locator("#evidence h3")).to_be_in_viewport()
+
+
 def test_filters_move_the_map_and_a_declined_cell_says_why(browser, planted_run):
     with opened(browser, planted_run) as page:
         page.wait_for_selector("#explorer[data-cell]")
