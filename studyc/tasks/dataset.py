@@ -150,23 +150,20 @@ def _read_source(
     task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings
 ) -> Table:
     spec = task.examples
-    wanted = {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
-    headings: dict[str, str] = {}
+    called: dict[str, list[str]] = {}
     if spec.grid is not None:
         table = from_grid(spec.grid)
     elif spec.rows is not None:
         table = from_rows(spec.rows)
     else:
         table = read_table(spec, lambda text: findings.warn((*at, "examples", "file"), text))
-        headings = names.match_headings(list(table.columns), wanted)
-    # A prompt may say `{Food Group}` where an expression says `food_group`.
+        wanted = {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
+        called = names.match_headings(list(table.columns), wanted)
     columns: dict[str, Column] = {}
-    texts = {headings.get(name, name) for name in spec.text}
     for heading, column in table.columns.items():
-        aliases = [name for name, behind in headings.items() if behind == heading]
-        if not aliases or heading in wanted:
-            aliases.append(heading)
-        cells = [None if c is None else str(c) for c in column] if heading in texts else column
+        aliases = called.get(heading, [heading])
+        as_text = any(name in spec.text for name in aliases)
+        cells = [None if cell is None else str(cell) for cell in column] if as_text else column
         columns |= dict.fromkeys(aliases, cells)
     return Table.of(columns)
 

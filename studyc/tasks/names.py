@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -78,19 +79,25 @@ def columns_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[
     return reached - set(defined)
 
 
-def match_headings(headings: list[str], wanted: set[str]) -> dict[str, str]:
-    """The heading behind each name that differs from one only in case, spacing or signs."""
-    matched: dict[str, str] = {}
+def match_headings(headings: list[str], wanted: set[str]) -> dict[str, list[str]]:
+    """The study's names for each heading, which may differ from it in case, spacing or signs.
+
+    A prompt may say `{Food Group}` where an expression says `food_group`.
+    """
+    with_signs, signless = defaultdict(list), defaultdict(list)
+    for heading in headings:
+        with_signs[folded(heading)].append(heading)
+        signless[without_signs(heading)].append(heading)
+    called: dict[str, list[str]] = {heading: [] for heading in headings}
     for name in sorted(wanted - set(headings)):
-        alike = [h for h in headings if folded(h) == folded(name)]
-        alike = [h for h in alike if h not in wanted] or alike
-        alike = alike or [h for h in headings if without_signs(h) == folded(name)]
+        alike = with_signs[folded(name)]
+        alike = [h for h in alike if h not in wanted] or alike or signless[folded(name)]
         if len(alike) > 1:
             hint = "spell it exactly as one of them, or rename one in the file"
             raise UserError(f"`{name}` could be the column `{alike[0]}` or `{alike[1]}`", hint)
         if alike:
-            matched[name] = alike[0]
-    return matched
+            called[alike[0]].append(name)
+    return {h: own if own and h not in wanted else [*own, h] for h, own in called.items()}
 
 
 def folded(name: str) -> str:
