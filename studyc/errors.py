@@ -20,11 +20,18 @@ class StepFailure(Exception):
     """A step raised what studyc did not foresee. The message holds its traceback."""
 
 
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """What `name` is likely a slip for."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    close = get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
 def suggest(name: str, known: Iterable[str], noun: str) -> str:
     """A hint for an unknown `name`: its likely spelling, or else the `noun` to choose from."""
     by_folded = {choice.casefold(): choice for choice in known}
-    if close := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"did you mean `{by_folded[close[0]]}`?"
+    if (meant := closest(name, by_folded.values())) is not None:
+        return f"did you mean `{meant}`?"
     if not by_folded:
         return f"there are no {noun}"
     return f"the {noun} are {listing(by_folded.values(), limit=20)}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Any
 
-from studyc.errors import UserError, suggest
+from studyc.errors import UserError, closest, suggest
 from studyc.spec import limits
 from studyc.spec.evaluator import BoundedEvaluator, widest
 
@@ -42,7 +42,7 @@ class Expression:
         for function in called:
             if function.id not in FUNCTIONS:
                 hint = suggest(function.id, FUNCTIONS, "functions")
-                if f"{function.id} (" in text and not hint.startswith("did you mean"):
+                if f"{function.id} (" in text and not closest(function.id, FUNCTIONS):
                     hint = _SYNTAX_HINT
                 raise UserError(f"unknown function `{function.id}`", hint)
         names = [n for n in nodes if isinstance(n, ast.Name) and n not in called]

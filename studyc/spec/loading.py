@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from studyc.errors import UserError, suggest
+from studyc.errors import UserError, closest, suggest
 from studyc.spec import limits
 from studyc.spec.concept import concept_fields
 from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
@@ -135,7 +135,7 @@ def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: 
         findings.error(location, message, COMMA_HINT if cut else hint, at_key=True)
     elif kind == "missing" and isinstance(location[-1], str):
         hint = "begin the file with `studyc: 1`" if key == "studyc" else f"add `{key}:` here"
-        typo = next((name for name in given if _is_typo_of(key, name)), None)
+        typo = next((name for name in given if closest(key, [name])), None)
         if typo is None or not (beside_typo or key == "type"):
             findings.error(location, f"`{key}` is missing", hint, at_key=True)
         elif not beside_typo:  # a probe's other keys are not read without its `type`
@@ -153,10 +153,6 @@ def _report(error: ErrorDetails, data: Any, findings: Findings, *, beside_typo: 
         findings.error(location, f"`{given}` is no choice for `{key}`", hint)
     else:
         findings.error(location, f"`{key}` {_expectation(error)}", _shape_hint(error))
-
-
-def _is_typo_of(key: str, written: str) -> bool:
-    return suggest(key, [written], "").startswith("did you mean")
 
 
 def _expectation(error: ErrorDetails) -> str:
