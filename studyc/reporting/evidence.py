@@ -10,7 +10,7 @@ from typing import Any
 import altair as alt
 
 from studyc.reporting.centroid_figures import points_and_curve
-from studyc.reporting.figure import COLOURS, drawn_from
+from studyc.reporting.figure import COLOURS, WHOLE, drawn_from
 from studyc.results.queries import Row
 
 TABLES = {
@@ -63,7 +63,7 @@ def spectrum(rows: list[Row]) -> Any:
     """The centroids' variance along each direction, beside its null."""
     sources = alt.Scale(domain=["centroids", "shuffled"], range=[COLOURS[0], "#888"])
     lines = alt.Chart({"values": rows}, width=480, height=170).mark_line(point=True)
-    whole = alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value", grid=False)
+    whole = WHOLE | {"grid": False}
     return lines.encode(
         x=alt.X("direction:Q", axis=whole).scale(zero=False, nice=False, padding=10),
         y=alt.Y("variance:Q", scale=alt.Scale(type="log"), axis=alt.Axis(grid=False, format="~g")),

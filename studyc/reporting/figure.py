@@ -23,6 +23,8 @@ COLOURS = [
     "#bbb",
 ]
 FLAT = alt.Axis(labelAngle=0)
+# Over a short range Vega still puts ticks at halves, which a rounding format would label twice.
+WHOLE = {"tickMinStep": 1, "labelExpr": "datum.value % 1 ? '' : datum.value"}
 # Vega cuts a label at its limit, and 0 is no limit.
 STYLE = {
     "axis": {"labelLimit": 0, "labelFontSize": 11, "titleFontWeight": "normal"},

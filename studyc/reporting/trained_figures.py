@@ -7,7 +7,7 @@ from typing import Any
 
 import altair as alt
 
-from studyc.reporting.figure import COLOURS, FLAT, drawn_from, panels
+from studyc.reporting.figure import COLOURS, FLAT, WHOLE, drawn_from, panels
 from studyc.results.queries import Row
 
 _ACCURACY = alt.Axis(format="~%")
@@ -180,7 +180,7 @@ def grams(rows: list[Row]) -> Any:
 def singular_values(rows: list[Row]) -> Any:
     """The spectrum of each embedding."""
     lines = _lines().encode(
-        x=alt.X("direction:Q", axis={"tickMinStep": 1, "format": "d"}, scale={"zero": False}),
+        x=alt.X("direction:Q", axis=WHOLE, scale={"zero": False}),
         y=alt.Y("of_unit_rows:Q", title="singular value"),
     )
     return panels(lines, rows, width=160, height=100).resolve_axis(x="independent")
