@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs bench faults
+.PHONY: setup demo test lint docs bench faults gpu oldest
 
 setup: .venv/.installed
 
@@ -31,9 +31,27 @@ faults: setup
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.oversized
 
+# Installs and downloads nothing. DEVICE=cpu or DEVICE=simulated tries it without a GPU.
+DEVICE ?= gpu
+AT_HAND := $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
+gpu:
+	HF_HUB_OFFLINE=1 $(AT_HAND) -m pytest tests/devices tests/models -m "not hub" --device $(DEVICE)
+	HF_HUB_OFFLINE=1 $(AT_HAND) -m benchmarks.device_speed --device $(DEVICE:simulated=cpu)
+
+oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest -n 2 --dist loadfile
+
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Every lower bound in pyproject.toml, as an exact version. Tools for development stay free.
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	grep -v -e '^dev' -e '^bench' -e '^requires' pyproject.toml | grep -oE '[a-z0-9.-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[dev]"
 	touch $@
 
 # TransformerLens needs an older transformers than the tests pin, so it has its own environment.

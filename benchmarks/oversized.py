@@ -128,6 +128,10 @@ CASES = {
         limits.CENTROIDS,
         lambda: {"examples": "{grid: {a: 0..2999, b: 0..29}}"},
     ),
+    "answers": (
+        limits.ANSWERS,
+        lambda: {"include": "[]\n    answer: k", "constants": f"{{k: {list(range(2000))}}}"},
+    ),
     "a wide field": (limits.PROMPT, lambda: {"prompt": "{a:999999999}"}),
     "a long prompt": (limits.PROMPT, lambda: valued("'x' * 60000", prompt="{x}{x}")),
     "many long prompts": (limits.TEXT, lambda: {"examples": MILLION, "prompt": "{a:9999}"}),

@@ -52,7 +52,7 @@ def writing_to(folder: Path, *failures: type[Exception]) -> Iterator[None]:
     try:
         yield
     except caught as error:
-        hint = "free some space, or choose another folder; finished work is kept"
+        hint = "free some space, or choose another folder with `--out`; finished work is kept"
         raise CannotWrite(f"cannot write to {folder}: {first_line(error)}", hint) from None
 
 

@@ -2,7 +2,34 @@ import pytest
 
 import studyc
 from studyc.cli.commands import main
+from studyc.models.devices import choose_hardware
 from tests import support
+from tests.devices.simulated import simulated_device
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default="simulated",
+        help="where tests of devices run: simulated, gpu for the one at hand, or a name of torch's",
+    )
+
+
+@pytest.fixture
+def device(request):
+    name = request.config.getoption("--device")
+    if name == "simulated":
+        with simulated_device() as simulated:
+            yield simulated
+    elif name == "gpu" and (name := choose_hardware().device) == "cpu":
+        pytest.exit("there is no GPU here; `--device simulated` stands in for one", returncode=2)
+    else:
+        yield name
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("studyc.api.running.report", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.api.sharing import other_studies
 from studyc.engine.cleaning import remove, stale_files
 from studyc.errors import UserError
 from studyc.models.devices import choose_hardware
@@ -25,12 +26,21 @@ def clean(
     device: str | None = None,
     trust_remote_code: bool = False,
     dry_run: bool = False,
+    force: bool = False,
 ) -> Cleaning:
-    """Removes the artifacts that no step of the study needs, and what killed runs left."""
+    """Removes the artifacts that no step of the study needs, and what killed runs left.
+
+    It refuses if another study file runs in the folder too, unless `force` is set.
+    """
     ready = prepare(read(study), out, choose_hardware(device), trusted=trust_remote_code)
     if not ready.ledger.cache.folder.is_dir():
         raise UserError(
             f"there is no cache in {ready.folder}", "name the run's folder with `--out`"
+        )
+    if not force and (others := other_studies(ready)):
+        raise UserError(
+            f"{others[0]} also runs in {ready.folder}, and would lose its cache",
+            "give one of them another `name`, or pass `--force`",
         )
     with ready.alone():
         stale = stale_files(ready.plan, ready.ledger, ready.folder)

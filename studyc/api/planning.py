@@ -1,17 +1,21 @@
 """The verbs that look at a study without running it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.api.sharing import warn_of_sharing
 from studyc.engine.ledger import Status
 from studyc.models.devices import choose_hardware
 from studyc.planning.footprint import Footprint, model_bytes
 from studyc.spec.diagnostics import Diagnostic
 from studyc.spec.mappings import read_mapping
-from studyc.steps.base import Row
-from studyc.steps.tokenize import Tokenize
+from studyc.steps.base import Row, warning
+from studyc.steps.cautions import first_token_message
+from studyc.steps.selection import Select, count_first_tokens
+from studyc.steps.tokenize import Tokenize, examples_in
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,20 @@ def plan(
     ready = prepare(
         checked, out, choose_hardware(device), trusted=trust_remote_code, must_reach=False
     )
+    warn_of_sharing(ready)
     unreachable = {subject.label for subject in ready.subjects if not subject.reachable}
     statuses = list(ready.ledger.explain(ready.plan, unreachable))
-    tokens = []
+    tokens, sites = [], defaultdict(list)
+    for step in ready.plan.steps:
+        if isinstance(step, Select):
+            sites[step.tokens].append(step.site)
     for status in statuses:
         if isinstance(step := status.step, Tokenize) and status.cached is not None:
             artifact = ready.ledger.read(step) if status.cached else step.compute()
-            warnings = {"warnings": artifact.tables["warnings"]}
+            warnings = {"warnings": list(artifact.tables["warnings"])}
+            for site in sites[step]:
+                if count := count_first_tokens(site, examples_in(artifact)):
+                    warnings["warnings"].append(warning(first_token_message(count)))
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
     return Preview(
         cells=len(ready.plan.tables["cells"]),

@@ -23,11 +23,13 @@ def sql(folder: PathName, query: str, /, **parameters: Any) -> Result:
         return results.query(query, **parameters)
 
 
-def report(folder: PathName, *, templates: PathName | None = None) -> Path:
-    """Renders the report from the database alone. Returns its path."""
+def report(
+    folder: PathName, *, templates: PathName | None = None, out: PathName | None = None
+) -> Path:
+    """Renders the report from the database alone, into `out` or beside it. Returns its path."""
     from studyc.reporting.writing import write_report
 
-    return write_report(Path(folder), None if templates is None else Path(templates))
+    return write_report(Path(folder), *_templates_and_out(folder, templates, out))
 
 
 def export(
@@ -36,12 +38,19 @@ def export(
     *,
     cell: int | None = None,
     templates: PathName | None = None,
+    out: PathName | None = None,
 ) -> list[Path]:
     """Writes the report's tables and figures as files, or those of one cell's evidence."""
     from studyc.reporting.writing import write_exhibits
 
     forms = [form.lower() for form in ([formats] if isinstance(formats, str) else formats)]
-    return write_exhibits(Path(folder), forms, cell, None if templates is None else Path(templates))
+    return write_exhibits(Path(folder), forms, cell, *_templates_and_out(folder, templates, out))
+
+
+def _templates_and_out(
+    folder: PathName, templates: PathName | None, out: PathName | None
+) -> tuple[Path | None, Path]:
+    return None if templates is None else Path(templates), Path(out or Path(folder, "report"))
 
 
 def figure(folder: PathName, name: str, /, **arguments: Any) -> "altair.TopLevelMixin":

@@ -5,18 +5,20 @@ import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from studyc.api.pools import open_pool
 from studyc.api.preparing import PathName, Prepared, StudySource, prepare, read
-from studyc.api.reading import report
+from studyc.api.reading import report, sql
+from studyc.api.sharing import record_study, warn_of_sharing
 from studyc.engine.interrupts import interruptible
 from studyc.engine.progress import Progress
-from studyc.engine.running import Runner, Tally
+from studyc.engine.running import Failure, Runner, Tally
+from studyc.engine.salvage import salvage
 from studyc.engine.versions import versions
-from studyc.errors import UserError, in_bytes
+from studyc.errors import StepFailure, UserError, in_bytes
 from studyc.models.devices import DeviceMap
 from studyc.results.database import Rows, check_writable, record_run
 from studyc.spec.diagnostics import Diagnostic
@@ -47,7 +49,10 @@ def run(
     progress: Progress | None = None,
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
-    """Computes what is not cached, and writes `results.duckdb` and the report into `out`."""
+    """Computes what is not cached, and writes `results.duckdb` and the report into `out`.
+
+    If a step fails, the rest is recorded as a partial run before the error is raised.
+    """
     started, progress = _now(), progress or Progress()
     with interruptible(), ExitStack() as lock:
         checked = read(study)
@@ -55,21 +60,52 @@ def run(
             for_models = any(model.source for model in checked.study.models.values())
             hardware = pool.hardware(for_models=for_models)
             ready = prepare(checked, out, hardware, trusted=trust_remote_code)
+            warn_of_sharing(ready)
             for diagnostic in checked.file.findings.diagnostics:
                 warn(diagnostic)
             lock.enter_context(ready.alone())
             check_writable(ready.folder)
             _check_room(ready, progress)
+            record_study(ready)
             runner = Runner(ready.plan, ready.ledger, pool, progress)
             with _recording_failure(ready, runner.tally, started):
-                runner.run()
-                _check_something_is_kept(ready)
+                if failure := runner.run():
+                    ready = _finished_part(ready, failure)
+                else:
+                    _check_something_is_kept(ready)
                 _export_weights(ready)
         tally = runner.tally
-        row = _run_row(ready, tally, started) | {"status": "completed"}
-        record_run(ready.folder, row, _tables(ready, tally))
+        outcome = (
+            {"status": "partial", "error": str(failure)} if failure else {"status": "completed"}
+        )
+        record_run(ready.folder, _run_row(ready, tally, started) | outcome, _tables(ready, tally))
         page = report(ready.folder, templates=templates)
+    if failure:
+        raise _with_whereabouts(failure, ready.folder, page)
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
+
+
+def _finished_part(ready: Prepared, failure: Failure) -> Prepared:
+    """Raises the failure if it has left no verdict and no score."""
+    plan = salvage(ready.plan, ready.ledger)
+    with suppress(UserError):  # the cache may be what failed
+        found = {name for step in plan.steps for name in ready.ledger.read(step).tables}
+        if found & {"verdicts", "scores"}:
+            return replace(ready, plan=plan)
+    raise failure
+
+
+def _with_whereabouts(failure: Failure, folder: Path, page: Path) -> Failure:
+    [(number, status)] = sql(folder, "SELECT run_id, status FROM shown_run").rows
+    said = f"The run is partial. What it finished is in the database, and in the report {page}"
+    if status == "completed":
+        said = (
+            "The run is partial. What it finished is in the schema `history`; "
+            f"the views and the report still show run {number}, which completed"
+        )
+    if isinstance(failure, StepFailure):
+        return StepFailure(f"{failure}\n{said}")
+    return UserError(failure.message, f"{failure.hint}\n{said}")
 
 
 def _check_room(ready: Prepared, progress: Progress) -> None:

@@ -45,6 +45,11 @@ Templates = Annotated[
 ]
 
 
+ReportOut = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where to write. [default: DIR/report]")
+]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"studyc {version('studyc')}")
@@ -140,18 +145,27 @@ def clean(
     device: Device = None,
     trust_remote_code: Trust = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List it, and free nothing.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also free what another study in the folder needs.")
+    ] = False,
 ) -> None:
     """Free the cache that no step of the study needs. Results stay."""
     done = api.clean(
-        study, out=out, device=device, trust_remote_code=trust_remote_code, dry_run=dry_run
+        study,
+        out=out,
+        device=device,
+        trust_remote_code=trust_remote_code,
+        dry_run=dry_run,
+        force=force,
     )
     output.print_cleaning(done, dry_run=dry_run)
 
 
 @app.command()
-def report(folder: Folder, templates: Templates = None) -> None:
+def report(folder: Folder, templates: Templates = None, out: ReportOut = None) -> None:
     """Render the report again, from the database alone."""
-    print(api.report(folder, templates=templates))
+    print(api.report(folder, templates=templates, out=out))
+    output.tell_notice(api.sql(folder, "SELECT 1"))
 
 
 @app.command()
@@ -166,10 +180,12 @@ def export(
     ],
     cell: Annotated[int | None, typer.Option(help="Export this cell's evidence instead.")] = None,
     templates: Templates = None,
+    out: ReportOut = None,
 ) -> None:
     """Write the report's tables and figures as files, for a paper."""
-    for path in api.export(folder, formats, cell=cell, templates=templates):
+    for path in api.export(folder, formats, cell=cell, templates=templates, out=out):
         print(path)
+    output.tell_notice(api.sql(folder, "SELECT 1"))
 
 
 @app.command()
@@ -179,7 +195,8 @@ def sql(
     form: Annotated[output.Format, typer.Option("--format")] = output.Format.table,
 ) -> None:
     """Query a run's results. The query can change nothing."""
-    output.print_result(api.sql(folder, query), form)
+    output.print_result(result := api.sql(folder, query), form)
+    output.tell_notice(result)
 
 
 @app.command()

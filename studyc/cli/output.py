@@ -30,6 +30,11 @@ def tell(message: object) -> None:
     print(message, file=sys.stderr)
 
 
+def tell_notice(result: Result) -> None:
+    if result.notice:
+        tell(f"warning: {result.notice}")
+
+
 def print_result(result: Result, form: Format) -> None:
     if form == Format.json:
         if len(set(result.columns)) < len(result.columns):

@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from studyc.engine.keys import Recipe, array_digest, sha256
 from studyc.files import replacing
 from studyc.steps.base import Artifact, vanished
 
 _RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
+_UNREADABLE = OSError, SafetensorError, TypeError  # the last for a dtype that NumPy lacks
 _FILE = re.compile(r"(?P<key>[0-9a-f]{40})(?P<page>\.\w+)?\.safetensors")
 
 
@@ -30,8 +31,11 @@ class Cache:
         self._recipes = folder / "recipes.json.gz"
 
     def digest(self, key: str) -> str | None:
-        """The digest of an artifact's content; None if it is missing or cut short."""
-        return (_metadata(self._path(key)) or {}).get("digest")
+        """The digest of an artifact's content; None if it is missing, cut short or altered."""
+        with suppress(*_UNREADABLE), safe_open(self._path(key), "np") as file:
+            found = _digest((name, file.get_tensor(name)) for name in sorted(file.keys()))
+            return found if file.metadata() == {"key": key, "digest": found} else None
+        return None
 
     def read(self, key: str) -> Artifact:
         arrays = _Arrays(self._path(key))
@@ -43,13 +47,13 @@ class Cache:
         text = json.dumps(record, default=lambda number: number.item(), allow_nan=False)
         arrays = {name: np.ascontiguousarray(array) for name, array in artifact.arrays.items()}
         arrays[_RECORD] = np.frombuffer(text.encode(), dtype=np.uint8)
-        digest = sha256(*(name + array_digest(array) for name, array in sorted(arrays.items())))
+        digest = _digest(sorted(arrays.items()))
         with replacing(self._path(key)) as draft:
-            save_file(arrays, draft, metadata={"digest": digest})
+            save_file(arrays, draft, metadata={"key": key, "digest": digest})
         return digest
 
     def read_pages(self, key: str) -> list[Artifact]:
-        return [self.read(path.stem) for path in self._pages(key) if _metadata(path)]
+        return [self.read(path.stem) for path in self._pages(key) if self.digest(path.stem)]
 
     def drop_pages(self, key: str) -> None:
         for path in self._pages(key):
@@ -63,8 +67,8 @@ class Cache:
 
     def export(self, keys: list[str], path: Path, metadata: dict[str, str]) -> None:
         """Writes some artifacts' arrays as a file for other programs, unless it is there."""
-        if _metadata(path) is None:
-            arrays = {name: x for key in keys for name, x in _Arrays(self._path(key)).items()}
+        arrays = {name: x for key in keys for name, x in _Arrays(self._path(key)).items()}
+        if not _holds(path, arrays):
             with replacing(path) as draft:
                 save_file(arrays, draft, metadata or None)
 
@@ -86,10 +90,14 @@ class Cache:
         return sorted(self._path(key).parent.glob(f"{key}.*.safetensors"))
 
 
-def _metadata(path: Path) -> dict[str, str] | None:
-    with suppress(OSError, SafetensorError), safe_open(path, "np") as file:
-        return file.metadata() or {}
-    return None
+def _digest(arrays: Iterable[tuple[str, NDArray[Any]]]) -> str:
+    return sha256(*(name + array_digest(array) for name, array in arrays))
+
+
+def _holds(path: Path, arrays: Mapping[str, NDArray[Any]]) -> bool:
+    with suppress(*_UNREADABLE):
+        return _digest(sorted(load_file(path).items())) == _digest(sorted(arrays.items()))
+    return False
 
 
 class _Arrays(Mapping[str, NDArray[Any]]):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -36,9 +36,11 @@ def recipe_of(step: Step, digest_of: Callable[[Step], str]) -> Recipe:
         if isinstance(value, np.ndarray):
             return array_digest(value)
         if is_dataclass(value):
-            value = keyed_fields(value)
-        if isinstance(value, dict):
+            return {"class": type(value).__name__} | plain(keyed_fields(value))
+        if isinstance(value, Mapping):
             return {name: plain(item) for name, item in value.items()}
+        if not isinstance(value, Sequence):  # a set has no order, and an object may hide its state
+            raise TypeError(f"a key cannot hold a {type(value).__name__}")
         if len(value) > _LONG:
             return sha256(json.dumps(list(value), default=plain))
         return [plain(item) for item in value]

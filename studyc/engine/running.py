@@ -14,6 +14,8 @@ from studyc.files import CannotWrite
 from studyc.planning.plan import Plan
 from studyc.steps.base import Row, Step
 
+Failure = UserError | StepFailure
+
 _MOST_WORKERS_LOST = 3
 _MOST_FAILURES_TOLD = 5
 
@@ -37,9 +39,10 @@ class Runner:
         self._schedule = Schedule(plan)
         self._running: dict[Job, set[str]] = {}
         self._deferred: list[Job] = []
-        self._failures: list[tuple[Job, UserError | StepFailure]] = []
+        self._failures: list[tuple[Job, Failure]] = []
 
-    def run(self) -> None:
+    def run(self) -> Failure | None:
+        """Gives what went wrong in any steps. Raises only what stops the whole run."""
         self._progress.begin(len(self._plan.steps))
         self._pool.begin(self._plan, self._ledger)
         try:
@@ -51,8 +54,7 @@ class Runner:
         finally:
             with suppress(CannotWrite):
                 self._ledger.save_recipes()
-        if self._failures:
-            raise _joined(self._failures)
+        return _joined(self._failures) if self._failures else None
 
     def _dispatch(self) -> None:
         while True:
@@ -127,13 +129,13 @@ class Runner:
         self.tally.finished += len(job.steps)
         self._progress.finish(job.title, len(job.steps))
 
-    def _fail(self, job: Job, error: UserError | StepFailure) -> None:
+    def _fail(self, job: Job, error: Failure) -> None:
         self._failures.append((job, error))
         self._progress.finish(job.title, 0)
         self._progress.note(f"{job.title}: failed; the steps that do not need it go on")
 
 
-def _joined(failures: list[tuple[Job, UserError | StepFailure]]) -> UserError | StepFailure:
+def _joined(failures: list[tuple[Job, Failure]]) -> Failure:
     kept = "every finished step stays cached"
     for job, error in failures:
         if isinstance(error, StepFailure):

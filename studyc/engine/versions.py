@@ -1,6 +1,6 @@
 """What a result depends on beside its study: the code that computes it."""
 
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from studyc.engine.keys import sha256
@@ -9,7 +9,14 @@ _LIBRARIES = ("studyc", "torch", "transformers", "numpy", "scipy", "scikit-learn
 
 
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
+    return {name: _version(name) for name in _LIBRARIES}
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:  # a clone that runs in place, on a machine that cannot install
+        return "not installed"
 
 
 def fingerprint() -> dict[str, str]:

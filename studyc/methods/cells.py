@@ -18,7 +18,9 @@ class Cell:
     row_codes: Ints
     """The same for each distinct activation."""
     conflict: tuple[int, int] | None
-    """Two examples that share an activation but not a value."""
+    """Two examples that share an activation but not a value, if most examples are like that."""
+    n_clashing: int
+    """The examples like that, which are left out."""
 
     @property
     def counts(self) -> Ints:
@@ -45,6 +47,10 @@ def form_cell(concept_codes: Ints, row_of: Ints, floor: int) -> Cell:
     activation would make noise look like a signal.
     """
     usable = (row_of != LEFT_OUT) & (concept_codes != LEFT_OUT)
+    some_code = np.full(row_of.max(initial=0) + 1, LEFT_OUT)
+    some_code[row_of[usable]] = concept_codes[usable]
+    clashing = usable & np.isin(row_of, row_of[usable & (concept_codes != some_code[row_of])])
+    usable &= ~clashing
     values = np.flatnonzero(np.bincount(concept_codes[usable]) >= floor)
     inside = np.flatnonzero(usable & np.isin(concept_codes, values))
     example_codes = np.full(len(row_of), LEFT_OUT)
@@ -53,7 +59,9 @@ def form_cell(concept_codes: Ints, row_of: Ints, floor: int) -> Cell:
     rows, first = np.unique(row_of[inside], return_index=True)
     row_codes = np.full(row_of.max(initial=LEFT_OUT) + 1, LEFT_OUT)
     row_codes[rows] = example_codes[inside[first]]
-    return Cell(values, example_codes, row_codes, first_conflict(concept_codes, row_of))
+    # Where most examples clash, the few that happen not to are no fair sample.
+    conflict = first_conflict(concept_codes, row_of) if clashing.sum() > usable.sum() else None
+    return Cell(values, example_codes, row_codes, conflict, int(clashing.sum()))
 
 
 def first_conflict(codes: Ints, row_of: Ints) -> tuple[int, int] | None:

@@ -1,67 +1,127 @@
-"""Holds a model to what each layout assumes of it, on a few examples."""
+"""Holds a model to what each layout assumes of it, before that layout is trusted.
 
-from collections.abc import Sequence
+Half precision rounds by percents, and a fault can hide under that. So what can be asked exactly is:
+two passes of one shape give the same bits wherever nothing that a token sees has changed.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from studyc.errors import UserError
+from studyc.errors import UserError, first_line
 from studyc.models.devices import is_out_of_memory
-from studyc.models.layouts import Batch, Plain, Tree
+from studyc.models.layouts import Batch, Path, Plain, Row, Tree
 from studyc.models.network import Network
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query
 
+_UNCHANGED = 1e-5  # experts that take other tokens add in another order
+
 
 def check_causal(network: Network) -> None:
-    """Refuses a model in which a token sees later ones, as an encoder's do."""
+    """Refuses a model that cannot be read, or in which a token sees later ones."""
     queries = [Query((1, 2, 3, 4)), Query((1, 2, 5, 6))]
-    plain = Plain(queries)
-    batch = plain.batch(plain.rows, network.device, network.dtype)
-    first, second = _hidden_states(network, batch, queries, [range(2)] * 2, None).chunk(2, dim=1)
+    try:
+        first, second = (_alone(network, queries, index, range(2)) for index in (0, 1))
+    except Exception as error:  # a model that needs more than tokens fails in any way
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
+        raise network.refusal(f"does not run on tokens alone ({first_line(error)})") from None
     if not _close(first, second, network.dtype):
-        name = type(network.module).__name__
         hint = "bring an encoder's activations with `activations:`"
-        raise UserError(f"{name} is not causal: its tokens see later ones", hint)
+        raise UserError(f"{network.name} is not causal: its tokens see later ones", hint)
 
 
-def agrees_with_plain(network: Network, tree: Tree, queries: Sequence[Query]) -> bool:
-    """Whether the row that holds the longest query gives what its queries give alone.
+def keeps_branches_apart(network: Network, path: Path) -> bool:
+    """Whether a branch of a tree ignores its sibling's tokens, and heeds its own positions.
 
-    ALiBi, recurrent blocks and some attention kernels ignore a custom mask or position ids, or
-    refuse them.
+    The tree is made here, since a study's own may have no branch. Recurrent blocks, convolutions
+    and kernels that ignore a mask fail the first part, and ALiBi the second.
     """
-    row = max(tree.rows, key=lambda row: max(len(tree.tokens[i]) for i in row.members))
-    longest = max(row.members, key=lambda index: len(tree.tokens[index]))
-    tried = {longest, row.members[len(row.members) // 2], row.members[-1]}
-    chosen = [index for index in row.members if index in tried]
-    resumed = tree.path == "resumed"
+
+    def later_branch(sibling: tuple[int, ...], stretch: int = 1) -> Tensor:
+        queries = [Query((1, 2, *sibling)), Query((1, 3, 4, 5))]
+        tree = Tree(queries, room=16, cuts=None if path == "packed" else (3, 2))
+        batch = tree.batch(tree.rows, network.device, network.dtype)
+        stretched = batch.inputs | {"position_ids": batch.inputs["position_ids"] * stretch}
+        batch = replace(batch, inputs=stretched)
+        return _hidden_states(network, batch, queries, [range(0), range(2, 4)], None)
+
+    def holds() -> bool:
+        usual = later_branch((6, 7))
+        return _same(later_branch((8, 9)), usual) and not _same(later_branch((6, 7), 2), usual)
+
+    return _passes(holds)
+
+
+def tree_agrees(
+    network: Network, tree: Tree, queries: Sequence[Query], edited: Collection[int]
+) -> bool:
+    """Whether the hardest cases in a tree give what they give alone, under an edit of each layer.
+
+    Those are the longest query, which may outgrow a window, and the one that lies furthest from
+    its own positions. A block may also hand more than its output to later ones, as Gemma 4's do.
+    """
+    cases = [(row, member) for row in tree.rows for member in row.members]
+    longest = max(cases, key=lambda case: len(tree.tokens[case[1]]))
+    fullest = max(tree.rows, key=lambda row: row.size - len(tree.tokens[row.members[-1]]))
+    tried = {longest[1], fullest.members[-1]}
 
     def compared(index: int) -> range:
-        return range(queries[index].sites[0] if resumed else 0, len(tree.tokens[index]))
+        return range(queries[index].sites[0] if edited else 0, len(tree.tokens[index]))
 
-    edit = None
-    if resumed:
-        width = network.head.in_features
-        basis = np.eye(width, 1 + width // 16, dtype=np.float32)
-        zeros = np.zeros((len(queries), basis.shape[1]), dtype=np.float32)
-        edit = Edit((len(network.blocks) - 1) // 2, basis, zeros)
-
-    plain = Plain(queries)
-    by_member = {alone.members[0]: alone for alone in plain.rows}
-    reference = plain.batch([by_member[index] for index in chosen], network.device, network.dtype)
-    expected = _hidden_states(network, reference, queries, [compared(i) for i in chosen], edit)
-    positions = [compared(index) if index in tried else range(0) for index in row.members]
-    try:
+    def agrees(row: Row, edit: Edit | None) -> bool:
         batch = tree.batch([row], network.device, network.dtype)
+        positions = [compared(index) if index in tried else range(0) for index in row.members]
         found = _hidden_states(network, batch, queries, positions, edit)
-    except Exception as error:  # each architecture refuses in a way of its own
-        if is_out_of_memory(error):
-            raise
+        alone = [_alone(network, queries, i, compared(i), edit) for i in row.members if i in tried]
+        return _close(found, torch.cat(alone, dim=1), network.dtype)
+
+    basis = np.eye(network.width, 1 + network.width // 16, dtype=np.float32)
+    zeros = np.zeros((len(queries), basis.shape[1]), dtype=np.float32)
+    edits: list[Edit | None] = [Edit(layer, basis, zeros) for layer in sorted(edited)]
+    rows = [fullest] if longest[0] is fullest else [longest[0], fullest]
+    return _passes(lambda: all(agrees(row, edit) for edit in edits or [None] for row in rows))
+
+
+def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], last: int) -> bool:
+    """Whether the shortest query gives what it gives alone beside the longest, up to a block."""
+    shortest = plain.rows[-1]
+    longest = next(row for row in plain.rows if plain.may_share(row, shortest))
+
+    def states(rows: list[Row]) -> Tensor:
+        batch = plain.batch(rows, network.device, network.dtype)
+        positions = [range(row.size if row is shortest else 0) for row in rows]
+        return _hidden_states(network, batch, queries, positions, None, last)
+
+    return longest is shortest or _passes(
+        lambda: _close(states([longest, shortest]), states([shortest]), network.dtype)
+    )
+
+
+def _passes(check: Callable[[], bool]) -> bool:
+    """Each architecture refuses a layout in its own way. A plainer one needs less memory too."""
+    try:
+        return check()
+    except Exception:
         return False
-    return _close(found, expected, network.dtype)
+
+
+def _alone(
+    network: Network,
+    queries: Sequence[Query],
+    index: int,
+    positions: range,
+    edit: Edit | None = None,
+) -> Tensor:
+    batch = Plain([queries[index]]).batch(
+        [Row([0], len(queries[index].tokens))], network.device, network.dtype
+    )
+    return _hidden_states(network, replace(batch, members=[index]), queries, [positions], edit)
 
 
 @torch.inference_mode()
@@ -71,11 +131,12 @@ def _hidden_states(
     queries: Sequence[Query],
     positions: list[range],
     edit: Edit | None,
+    last: int = -1,
 ) -> Tensor:
-    """Every block's output at the positions, (layers, positions, width)."""
-    layers = range(len(network.blocks))
+    """The outputs of the blocks up to `last` at the positions, (layers, positions, width)."""
+    layers = range(last % len(network.blocks) + 1)
     run = Pass(network, batch, queries)
-    if edit is not None:
+    if edit is not None and batch.prefix is not None:
         with run.remembering([edit.layer]):
             run.run_to(edit.layer)
     with (
@@ -86,8 +147,16 @@ def _hidden_states(
     return torch.stack([found[layer] for layer in layers[edit.layer if edit else 0 :]])
 
 
+def _errors(found: Tensor, expected: Tensor) -> Tensor:
+    lengths: Tensor = expected.norm(dim=-1).clamp(min=1e-30)
+    return torch.div((found - expected).norm(dim=-1), lengths)
+
+
+def _same(found: Tensor, expected: Tensor) -> bool:
+    return bool(_errors(found, expected).max() <= _UNCHANGED)
+
+
 def _close(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
     # Another order of summation moves a hidden state by a unit or two of rounding, and more in the
-    # last blocks, so layers are averaged. A token that sees a stranger's moves by far more.
-    errors = ((found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-30)).mean(dim=0)
-    return bool(errors.max() <= max(1e-4, 5 * torch.finfo(dtype).eps))
+    # last blocks, so layers are averaged.
+    return bool(_errors(found, expected).mean(dim=0).max() <= max(1e-4, 5 * torch.finfo(dtype).eps))

@@ -1,9 +1,11 @@
 """Finds a checkpoint and its facts without loading its weights."""
 
 import hashlib
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from studyc.errors import UserError, first_line
 from studyc.files import Stamp, check_unchanged, stamp_of
 from studyc.models.devices import is_out_of_memory
 
+ADAPTER = "adapter_config.json"
+_APART = ("trainer_state.json", "cache/lock")  # mark a later checkpoint, and a run of studyc
 _HASHED_IN_FULL = 1 << 30  # larger files are known by size and time, or `plan` would take minutes
 _OTHELLO_GPT = "NeelNanda/Othello-GPT-Transformer-Lens"
 _PUBLISHED = {_OTHELLO_GPT: f"{_OTHELLO_GPT}/synthetic_model.pth"}
@@ -24,6 +28,8 @@ class Checkpoint:
     """The commit on the hub, or a digest of a folder's files or of a checkpoint file."""
     own_code: bool = False
     """Whether it is run by code that came with it."""
+    base: "Checkpoint | None" = None
+    """The model that it adapts, if it is an adapter such as a LoRA."""
     source: str = field(compare=False, default="")
     n_layers: int = field(compare=False, default=0)
     width: int = field(compare=False, default=0)
@@ -35,6 +41,18 @@ class Checkpoint:
     """A state dict of OthelloGPT, in place of a model in the format of transformers."""
     stamp: Stamp = field(compare=False, default=())
     trusted: bool = field(compare=False, default=False)
+
+    @property
+    def with_tokenizer(self) -> "Checkpoint":
+        return self.base if self.base and not self.has("tokenizer_config.json") else self
+
+    def has(self, file: str) -> bool:
+        if self.folder:
+            return (self.folder / file).is_file()
+        try:
+            return _fetch(self.source, file, self.revision).is_file()
+        except UserError:
+            return False
 
     def load(self, kind: Any, part: str, **options: Any) -> Any:
         """`kind.from_pretrained`, of exactly these files."""
@@ -71,30 +89,87 @@ def locate(source: str | Path, revision: str | None = None, *, trusted: bool = F
         found = Checkpoint(**_identity(file), source=str(source), file=file.absolute())
         return _described(found, load_file(file).config)
     if isinstance(source, Path):
-        if not (source / "config.json").is_file():
+        if not any((source / name).is_file() for name in ("config.json", ADAPTER)):
             hint = "name the folder that `save_pretrained` wrote"
             raise UserError(f"the folder {source} has no config.json", hint)
         found = Checkpoint(**_identity(source), folder=source.absolute())
     else:  # the hub's cache names each snapshot by its commit
-        found = Checkpoint(_fetch(source, "config.json", revision).parent.name)
+        found = Checkpoint(_fetch_configuration(source, revision).parent.name)
 
     from transformers import AutoConfig
 
     found = replace(found, source=str(source), trusted=trusted)
-    return _described(found, found.load(AutoConfig, "configuration"))
+    if found.has(ADAPTER):
+        if find_spec("peft") is None:
+            hint = "install the library that applies it: `pip install peft`"
+            raise UserError(f"`{source}` holds an adapter, such as a LoRA", hint)
+        if not (found.folder and found.has("config.json")):  # which would hold its base too
+            return _adapter(found)
+    config = found.load(AutoConfig, "configuration")
+    _check_quantisation(found, config)
+    return _described(found, config)
+
+
+def model_class(config: Any) -> Any:
+    """Some models that also read images, such as Mistral 3, are listed only as such."""
+    import transformers as library
+
+    listed = type(config) in library.MODEL_FOR_CAUSAL_LM_MAPPING
+    sees = type(config) in library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return (
+        library.AutoModelForImageTextToText if sees and not listed else library.AutoModelForCausalLM
+    )
 
 
 def count_parameters(checkpoint: Checkpoint) -> int:
     """Builds the model without its weights."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     if checkpoint.file is not None:
         return checkpoint.file.stat().st_size // 4
-    config = checkpoint.load(AutoConfig, "configuration")
+    config = (checkpoint.base or checkpoint).load(AutoConfig, "configuration")
     with reading(checkpoint.source, "design"), torch.device("meta"):
-        empty = AutoModelForCausalLM.from_config(config, trust_remote_code=checkpoint.trusted)
+        empty = model_class(config).from_config(config, trust_remote_code=checkpoint.trusted)
     return int(empty.num_parameters())
+
+
+def _fetch_configuration(name: str, revision: str | None) -> Path:
+    try:
+        return _fetch(name, "config.json", revision)
+    except UserError:
+        with suppress(UserError):
+            return _fetch(name, ADAPTER, revision)
+        raise
+
+
+def _adapter(found: Checkpoint) -> Checkpoint:
+    """It has the facts of its base, whose files belong to its identity."""
+    file = found.folder / ADAPTER if found.folder else _fetch(found.source, ADAPTER, found.revision)
+    with reading(found.source, "adapter"):
+        settings = json.loads(file.read_bytes())
+        named = settings["base_model_name_or_path"]
+        source = Path(named) if Path(named).exists() else named
+        if isinstance(source, Path) and (source / ADAPTER).exists():
+            raise ValueError("its base is an adapter too")
+    base = locate(source, settings.get("revision"), trusted=found.trusted)
+    own = {name: getattr(found, name) for name in ("revision", "source", "folder", "stamp")}
+    return replace(base, base=base, **own)
+
+
+def _check_quantisation(found: Checkpoint, whole: Any) -> None:
+    """transformers passes over a method that it does not know, and loads the bare integers."""
+    for config in (whole, whole.get_text_config()):
+        if stated := getattr(config, "quantization_config", None):
+            from transformers.quantizers.auto import AutoHfQuantizer
+
+            with reading(found.source, "quantisation"):
+                if not AutoHfQuantizer.supports_quant_method(stated):
+                    raise UserError(
+                        f"`{found.source}` is quantised by `{stated.get('quant_method')}`, "
+                        "which transformers cannot undo",
+                        "name an unquantised checkpoint, or upgrade transformers",
+                    )
 
 
 def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
@@ -106,7 +181,8 @@ def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
 
 def _described(found: Checkpoint, whole: Any) -> Checkpoint:
     config = whole.get_text_config()
-    if not hasattr(config, "num_hidden_layers") or whole.is_encoder_decoder:
+    sized = all(hasattr(config, name) for name in ("num_hidden_layers", "hidden_size"))
+    if not sized or whole.is_encoder_decoder:
         kind = whole.model_type
         raise UserError(f"`{found.source}` is a {kind}, which is no causal language model")
     context = getattr(config, "max_position_embeddings", None)
@@ -116,7 +192,7 @@ def _described(found: Checkpoint, whole: Any) -> Checkpoint:
         n_layers=config.num_hidden_layers,
         width=config.hidden_size,
         context=context if context and context > 0 else None,
-        saved_dtype=str(whole.dtype or "float32").removeprefix("torch."),
+        saved_dtype=str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
         vocabulary=getattr(config, "vocab_size", 0),
     )
 
@@ -182,15 +258,24 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
 def _files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = (file for file in sorted(path.iterdir()) if file.is_file())
-    return [file for file in files if not file.name.startswith(".") and file.suffix != ".md"]
+    files = []
+    for entry in sorted(path.iterdir()):
+        if entry.name.startswith(".") or entry.suffix == ".md":
+            continue
+        if entry.is_file():
+            files.append(entry)
+        elif entry.is_dir() and not path.resolve().is_relative_to(entry.resolve()):
+            files += [] if any((entry / mark).exists() for mark in _APART) else _files_of(entry)
+    return files
 
 
 def _identity(path: Path) -> dict[str, Any]:
     files, digest = _files_of(path), hashlib.sha256()
     stamp = stamp_of(files)
     for file, (size, modified) in zip(files, stamp, strict=True):
-        digest.update(f"{file.name if path.is_dir() else ''}:{size}:".encode())
+        digest.update(
+            f"{file.relative_to(path).as_posix() if path.is_dir() else ''}:{size}:".encode()
+        )
         if size > _HASHED_IN_FULL:
             digest.update(str(modified).encode())
         else:

@@ -1,7 +1,9 @@
 """A loaded model that captures activations and runs interventions, by the fastest sound path."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from studyc.errors import UserError
-from studyc.models.agreement import agrees_with_plain, check_causal
+from studyc.models.agreement import check_causal, keeps_branches_apart, padding_agrees, tree_agrees
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, is_out_of_memory
 from studyc.models.layouts import Batch, Layout, Path, Plain, Tree
@@ -52,7 +54,7 @@ class LanguageModel:
         self.network = Network(module)
         self.batch_tokens = _BATCH_TOKENS.get(self.network.device.type, 4096)
         self._fast = fast
-        self._verdicts: dict[Path, tuple[int, bool]] = {}
+        self._branches_apart: dict[Path, bool] = {}
         check_causal(self.network)
 
     @classmethod
@@ -60,9 +62,9 @@ class LanguageModel:
         return cls(load_module(weights, placement))
 
     def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """The output layer's rows, (tokens, width)."""
+        """The output layer's rows as directions in the blocks' outputs, (tokens, width)."""
         rows, _ = self.network.head_rows(torch.tensor(tokens))
-        return rows.cpu().numpy()
+        return self.network.in_blocks_space(rows).cpu().numpy()
 
     def capture(
         self,
@@ -77,7 +79,7 @@ class LanguageModel:
         Batches that are `done` are skipped, and the others stay as they were: in half precision,
         an activation moves with its batch.
         """
-        layout = self._layout(queries, cuts=None)
+        layout = self._layout(queries, last=-1 if score else max(layers))
 
         def run(batch: Batch) -> Captured:
             forward = Pass(self.network, batch, queries)
@@ -92,7 +94,11 @@ class LanguageModel:
             }
             return Captured(batch.members, activations, scores, layout.path)
 
-        return self._in_batches(layout, run, done)
+        for found in self._in_batches(layout, run, done):
+            for row, index in enumerate(found.members):
+                if self._straddles(queries[index]):
+                    self._mend_start(queries[index], found, row)
+            yield found
 
     def intervene(
         self,
@@ -107,7 +113,7 @@ class LanguageModel:
         `advance` is told each further share of the work that is done. With `normalised`, the
         scores are log-probabilities.
         """
-        layout = self._layout(queries, [min(q.sites[0], q.scored.start) for q in queries])
+        layout = self._layout(queries, {edit.layer for edit in edits})
 
         def run(batch: Batch) -> dict[int, tuple[Score, ...]]:
             forward = Pass(self.network, batch, queries)
@@ -160,7 +166,7 @@ class LanguageModel:
         passes = -(-trials // _COPIES)
         copies = -(-trials // passes)
         copied = [query for query in queries for _ in range(copies)]
-        layout = self._layout(copied, [min(q.sites[0], q.scored.start) for q in copied])
+        layout = self._layout(copied, [min(shifts.layers)])
         arrays = shifts.directions, shifts.amounts
         directions, amounts = (torch.tensor(each, device=self.network.device) for each in arrays)
 
@@ -185,20 +191,48 @@ class LanguageModel:
             for start in range(0, len(copied), copies)
         ], layout.path
 
-    def _layout(self, queries: Sequence[Query], cuts: Sequence[int] | None) -> Layout:
-        plain = Plain(queries)
-        if not self._fast:
+    def _layout(
+        self, queries: Sequence[Query], edited: Collection[int] = (), last: int = -1
+    ) -> Layout:
+        """The fastest that passes its checks. They depend on nothing that ran before."""
+        network = self.network
+        if edited and any(map(self._straddles, queries)):
+            raise UserError(
+                f"{network.name} changes its position encoding after {network.boundary:,} tokens, "
+                "and an answer that crosses that length cannot be intervened on",
+                "leave such examples out with `where`",
+            )
+        plain = Plain(queries, network.boundary)
+        if self._fast:
+            cuts = [min(q.sites[0], q.scored.start) for q in queries] if edited else None
+            tree = Tree(queries, network.reach, cuts)
+            size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
+            if tree.fits and (edited or size <= _WORTH_PACKING * plain_size):
+                if not self._branches_apart.get(tree.path):  # a failure may be one of memory
+                    self._branches_apart[tree.path] = keeps_branches_apart(network, tree.path)
+                if self._branches_apart[tree.path] and tree_agrees(network, tree, queries, edited):
+                    return tree
+        if padding_agrees(network, plain, queries, last):
             return plain
-        tree = Tree(queries, self.network.reach, cuts)
-        size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
-        if not tree.fits or (cuts is None and size > _WORTH_PACKING * plain_size):
-            return plain
-        # A window shows only on a long enough query, so a longer one is checked afresh.
-        checked, agrees = self._verdicts.get(tree.path, (0, True))
-        if agrees and plain.rows[0].size > checked:
-            agrees = agrees_with_plain(self.network, tree, queries)
-            self._verdicts[tree.path] = (plain.rows[0].size, agrees)
-        return tree if agrees else plain
+        return Plain(queries, single=True)
+
+    def _straddles(self, query: Query) -> bool:
+        return len(query.context) <= self.network.boundary < len(query.tokens)
+
+    def _mend_start(self, query: Query, found: Captured, row: int) -> None:
+        """The prompt and the answer's start take the short encoding, as they do in decoding."""
+        count = self.network.boundary - len(query.context)
+        sites = tuple(min(site, self.network.boundary - 1) for site in query.sites)
+        start = Query(query.context, query.targets[:count], sites, look_past=True)
+        early = np.array(query.sites, dtype=int) < self.network.boundary
+        for again in self.capture([start], list(found.activations), score=False) if sites else ():
+            for layer, rows in found.activations.items():
+                rows[row, early] = again.activations[layer][0, early]
+        if found.scores:
+            top = self.predict_everywhere(np.array([start.tokens]), lambda x: x.max(-1).indices)
+            predicted = tuple(top[0, query.scored.start :].tolist())
+            whole = found.scores[row]
+            found.scores[row] = replace(whole, predicted=predicted + whole.predicted[count + 1 :])
 
     def _in_batches(
         self, layout: Layout, run: Callable[[Batch], T], done: Set[int] = frozenset()
@@ -207,6 +241,7 @@ class LanguageModel:
         while start < len(layout.rows):
             count = max(1, self.batch_tokens // layout.rows[start].size)
             rows = layout.rows[start : start + count]
+            rows = list(takewhile(partial(layout.may_share, rows[0]), rows))
             if all(member in done for row in rows for member in row.members):
                 start += len(rows)
                 continue

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from studyc.models.queries import Query, Tokens
 
-Path = Literal["plain", "packed", "resumed"]
+Path = Literal["single", "plain", "packed", "resumed"]
 
 # Attention costs the square of a row's length, while each row repeats the common prefix once.
 _ROW_TOKENS = 128
@@ -40,16 +40,22 @@ class Batch:
 class Plain:
     """A row for each query, padded on the right.
 
-    A causal model never looks right, so this needs no mask and no position ids, and it is exact
-    for every architecture.
+    A causal model never looks right, so this needs no mask and no position ids. Rows on either
+    side of `boundary` share no batch, and with `single` no rows do.
     """
 
-    path: Path = "plain"
-
-    def __init__(self, queries: Sequence[Query]) -> None:
+    def __init__(
+        self, queries: Sequence[Query], boundary: int = 0, *, single: bool = False
+    ) -> None:
+        self.path: Path = "single" if single else "plain"
+        self._boundary = boundary
         self.tokens = [query.tokens for query in queries]
         longest_first = sorted(range(len(queries)), key=lambda i: -len(self.tokens[i]))
         self.rows = [Row([index], len(self.tokens[index])) for index in longest_first]
+
+    def may_share(self, first: Row, second: Row) -> bool:
+        alike = (first.size > self._boundary) == (second.size > self._boundary)
+        return first is second or (alike and self.path == "plain")
 
     def batch(self, rows: Sequence[Row], device: torch.device, dtype: torch.dtype) -> Batch:
         width = max(row.size for row in rows)
@@ -69,14 +75,14 @@ class Tree:
     """
 
     def __init__(
-        self, queries: Sequence[Query], reach: int, cuts: Sequence[int] | None = None
+        self, queries: Sequence[Query], room: int, cuts: Sequence[int] | None = None
     ) -> None:
         self.path: Path = "packed" if cuts is None else "resumed"
         self.tokens = [query.tokens for query in queries]
         self._cuts = [len(tokens) for tokens in self.tokens] if cuts is None else cuts
         longest = max(map(len, self.tokens))
         # Heads and tails are padded apart, so a resumed row may come out twice as long.
-        room = reach if cuts is None else reach // 2
+        room = room if cuts is None else room // 2
         self.fits = longest <= room
         self.rows = self._pack(min(room, max(_ROW_TOKENS, 2 * longest)))
         # Among few rows, a nearly empty last one is much padding, so even them out.
@@ -84,6 +90,9 @@ class Tree:
             if len(tighter := self._pack(self.rows[0].size - 1)) > len(self.rows):
                 break
             self.rows = tighter
+
+    def may_share(self, first: Row, second: Row) -> bool:
+        return True
 
     def _pack(self, capacity: int) -> list[Row]:
         rows = [Row()]

@@ -5,10 +5,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig
 
 from studyc.errors import UserError, listing
-from studyc.models.checkpoints import Weights, reading
+from studyc.models.checkpoints import Checkpoint, Weights, model_class, reading
 from studyc.models.devices import Placement
 from studyc.models.othello_gpt import load_file
 
@@ -20,23 +20,55 @@ def load_module(weights: Weights, placement: Placement) -> Any:
         checkpoint.check_unchanged()
         return converted.to(placement.device, dtype)
 
+    if checkpoint.base is not None:
+        return _adapted(load_module(Weights(checkpoint.base, weights.dtype), placement), checkpoint)
+
+    kind = model_class(checkpoint.load(AutoConfig, "configuration"))
     options: dict[str, Any] = {"dtype": dtype, "output_loading_info": True}
     if placement.device_map is None:
-        module, report = checkpoint.load(AutoModelForCausalLM, "weights", **options)
+        module, report = checkpoint.load(kind, "weights", **options)
         with reading(checkpoint.source, "weights"):
             module.to(placement.device)
     else:
         offloaded = TemporaryDirectory(prefix="studyc-")
         options |= {"device_map": placement.device_map, "offload_folder": offloaded.name}
         try:
-            module, report = checkpoint.load(AutoModelForCausalLM, "weights", **options)
+            module, report = checkpoint.load(kind, "weights", **options)
         except UserError as error:
             hint = "the model must fit its device map, which must name each module once"
             raise UserError(error.message, hint) from None
         weakref.finalize(module, offloaded.cleanup)
+    _check_whole(module, report, checkpoint)
+    if module.dtype != dtype:
+        loaded = str(module.dtype).removeprefix("torch.")
+        message = f"`{checkpoint.source}` loads in {loaded}, and not in {weights.dtype}"
+        raise UserError(message, f"state `dtype: {loaded}`")
+    return module
+
+
+def _adapted(module: Any, adapter: Checkpoint) -> Any:
+    from peft import PeftModel
+
+    with reading(adapter.source, "adapter"):
+        revision = None if adapter.folder else adapter.revision
+        loaded = PeftModel.from_pretrained(
+            module, adapter.folder or adapter.source, revision=revision
+        )
+        adapter.check_unchanged()
+        return loaded.merge_and_unload()
+
+
+def _check_whole(module: Any, report: dict[str, Any], checkpoint: Checkpoint) -> None:
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"`{checkpoint.source}` lacks the weights {listing(missing, 3)}",
             "name a checkpoint of the whole language model, with its output layer",
         )
-    return module
+    # A whole part may go unused, such as a vision tower, but no scale or bias of a layer in use.
+    linear = {name for name, part in module.named_modules() if isinstance(part, torch.nn.Linear)}
+    split = (key.rpartition(".") for key in sorted(report["unexpected_keys"]))
+    if unused := ["".join(parts) for parts in split if parts[0] in linear and parts[2] != "weight"]:
+        raise UserError(
+            f"`{checkpoint.source}` has weights that would be ignored: {listing(unused, 3)}",
+            "its config.json does not describe them; name an unquantised checkpoint",
+        )

@@ -30,32 +30,58 @@ def with_hidden(output: Any, hidden: Tensor) -> Any:
 
 class Network:
     def __init__(self, module: Any) -> None:
-        self.module = module.eval().requires_grad_(False)
-        with _at_hand(embedding := module.get_input_embeddings()):
-            self.device: torch.device = embedding.weight.device
-            """Where inputs go and results come back, however the model is spread."""
-        self.dtype: torch.dtype = module.dtype
+        self.module, self.name = module.eval().requires_grad_(False), type(module).__name__
         config = self._config = module.config.get_text_config()
+        self.head: Any = module.get_output_embeddings()
+        # A model that also sees or hears has other stacks, which may be as long.
+        decoder = module.get_decoder() if config is not module.config else module
         stacks = [
             part
-            for part in module.modules()
+            for part in decoder.modules()
             if isinstance(part, nn.ModuleList) and len(part) == config.num_hidden_layers
         ]
-        self.head: Any = module.get_output_embeddings()
         if not stacks or not isinstance(self.head, nn.Linear):
-            raise UserError(
-                f"cannot find the blocks of {type(module).__name__}",
-                "studyc needs one list of blocks and a linear output layer; "
-                "bring other models' activations with `activations:`",
-            )
+            raise self.refusal("has no one list of blocks and linear output layer")
         self.blocks = list(max(stacks, key=lambda s: sum(p.numel() for p in s.parameters())))
+        with _at_hand(embedding := module.get_input_embeddings()):
+            self.device: torch.device = next(embedding.parameters()).device
+            """Where inputs go and results come back, however the model is spread."""
+        self.dtype: torch.dtype = module.dtype
+        self.width: int = config.hidden_size
+        self._stream: int | None = getattr(config, "altup_active_idx", None)
+        """Which of Gemma 3n's copies of the residual stream its blocks compute."""
         renamed = "cache" in inspect.signature(module.forward).parameters
         self.cache_argument = "cache" if renamed else "past_key_values"
-        limits = [getattr(config, name, None) for name in _WINDOWS]
+        self.boundary = _long_rope_boundary(config)
+        """The length past which a whole batch takes another position encoding, or 0."""
+        limits = [self.boundary, *(getattr(config, name, None) for name in _WINDOWS)]
         if config.model_type != "gpt2":  # others may hold a causal mask of that size
             limits.append(getattr(config, "max_position_embeddings", None))
         self.reach = min((n for n in limits if isinstance(n, int) and n > 0), default=1 << 30)
         """The longest row in which attention is plainly causal."""
+
+    def refusal(self, cause: str) -> UserError:
+        return UserError(f"{self.name} {cause}", "bring its activations with `activations:`")
+
+    def residual(self, output: Any, shape: torch.Size) -> Tensor:
+        """The residual stream within a block's output, as a view: (*shape, width)."""
+        hidden = hidden_of(output)
+        stream = hidden if self._stream is None else hidden[self._stream]
+        # Reformer's blocks give a named tuple of two half streams.
+        if stream.shape != (*shape, self.width) or hasattr(output, "_fields"):
+            raise self.refusal("has blocks that give no one vector for each token")
+        return stream
+
+    def in_blocks_space(self, rows: Tensor) -> Tensor:
+        """OPT-350m narrows its last block's output before the output layer reads it."""
+        if rows.shape[1] == self.width:
+            return rows
+        for name, part in self.module.named_modules():
+            if name.endswith("project_out"):
+                with _at_hand(part):
+                    return torch.mm(rows, part.weight.to(rows))
+        hint = "leave out the `answer` setting"
+        raise UserError(f"{self.name}'s output layer has another width than its blocks", hint)
 
     @contextmanager
     def watching(self, layer: int, visit: Callable[[Any], Any]) -> Iterator[None]:
@@ -80,6 +106,7 @@ class Network:
                 self._call(inputs)
             except _Stop:
                 return
+        raise self.refusal(f"does not call its block {layer}")
 
     def logits(self, inputs: dict[str, Any], slots: Tensor, only: Tensor | None = None) -> Tensor:
         """Logits at `slots` of the flattened batch: all of them, or `only` one token each.
@@ -100,7 +127,7 @@ class Network:
         with _replaced(self.head, head):
             logits: Tensor = self._call(inputs).logits
         if logits.shape[:2] != (1, len(slots)):
-            raise UserError(f"{type(self.module).__name__} does not call its output layer")
+            raise self.refusal("does not call its output layer")
         return logits[0]
 
     def head_rows(self, tokens: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -119,6 +146,14 @@ class Network:
             return self.module(**inputs)
         finally:
             self._config._attn_implementation = usual
+
+
+def _long_rope_boundary(config: Any) -> int:
+    rope = getattr(config, "rope_parameters", None) or {}
+    for each in (rope, *(part for part in rope.values() if isinstance(part, dict))):
+        if each.get("rope_type") == "longrope":
+            return int(each["original_max_position_embeddings"])
+    return 0
 
 
 def _at_hand(module: nn.Module) -> AbstractContextManager[None]:

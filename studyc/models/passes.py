@@ -58,7 +58,9 @@ class Pass:
         found: dict[int, Tensor] = {}
 
         def keep(layer: int, output: Any) -> None:
-            hidden = hidden_of(output).flatten(0, 1)
+            if layer in found:
+                raise self._network.refusal("runs a block more than once")
+            hidden = self._residual(output).flatten(0, 1)
             found[layer] = hidden[slots.to(hidden.device)].float().to(self._network.device)
             if not found[layer].sum().isfinite():
                 raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
@@ -99,10 +101,10 @@ class Pass:
     @contextmanager
     def _changing(self, changes: Mapping[int, Callable[[Tensor], Tensor]]) -> Iterator[None]:
         def apply(layer: int, output: Any) -> Any:
-            hidden = hidden_of(output)
-            flat, at = hidden.flatten(0, 1).clone(), self._sites.to(hidden.device)
+            hidden = hidden_of(output).clone(memory_format=torch.contiguous_format)
+            flat, at = self._residual(hidden).flatten(0, 1), self._sites.to(hidden.device)
             flat[at] = changes[layer](flat[at].float()).to(flat.dtype)
-            return with_hidden(output, flat.view_as(hidden))
+            return with_hidden(output, hidden)
 
         with ExitStack() as stack:
             if (first := min(changes)) in self._outputs:
@@ -110,6 +112,9 @@ class Pass:
             for layer in changes:
                 stack.enter_context(self._network.watching(layer, partial(apply, layer)))
             yield
+
+    def _residual(self, output: Any) -> Tensor:
+        return self._network.residual(output, self._inputs["input_ids"].shape)
 
     @cached_property
     def _sites(self) -> Tensor:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +30,7 @@ class StoredActivations:
     width: int = field(compare=False)
     stamp: Stamp = field(compare=False)
 
-    def read(self, layer: int) -> NDArray[Any]:
+    def read(self, layer: int, rows: Sequence[int]) -> NDArray[Any]:
         name = self.names[layer]
         with _reading(self.path):
             if self.path.suffix.lower() == ".npz":
@@ -45,9 +45,13 @@ class StoredActivations:
             raise UserError(
                 f"layer {layer} of {self.path} holds {array.dtype}, not numbers", _LAYOUT
             )
-        if (rows := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
-            message = f"layer {layer} of {self.path} has NaN or infinity in row {rows[0]} (from 0)"
-            raise UserError(message, "capture it again in bfloat16 or float32")
+        array = array[np.array(rows)]
+        if (bad := np.flatnonzero(~np.isfinite(array).all(axis=1))).size:
+            place = f"row {rows[bad[0]]} (from 0)"
+            raise UserError(
+                f"layer {layer} of {self.path} has NaN or infinity in {place}",
+                "capture it again in bfloat16 or float32, or leave it out with `where`",
+            )
         return np.asarray(array, dtype=np.result_type(array.dtype, np.float32).newbyteorder("="))
 
 

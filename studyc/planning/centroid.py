@@ -1,7 +1,7 @@
 """The steps of a centroid probe."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -79,10 +79,9 @@ class _Layer:
 
     def _claims(self, cell: int, concept: str) -> Claims:
         probe, rule = self._decodability(concept), self.rule(VerdictRule)
+        claims = partial(Claims, cell, rule, self.setting, probe.data.view.selection, probe)
         if set(self.claims) == {"decodability"}:
-            return Claims(
-                cell, rule, probe, None, None, None, None, ("only decodability is claimed",)
-            )
+            return claims(None, None, None, None, ("only decodability is claimed",))
 
         spec = self.task.concepts[concept]
         fitting = Fitting(probe.data, probe, spec.periods, self.rule(FitRule))
@@ -107,7 +106,7 @@ class _Layer:
         causal_use = None if uncaused else self._causal_use(concept, shape)
         untested = tuple(filter(None, (unowned, uncaused)))
         strict = self._strict(concept, shape, ownership, causal_use) if self.probe.strict else None
-        return Claims(cell, rule, probe, shape, tier, ownership, causal_use, untested, strict)
+        return claims(shape, tier, ownership, causal_use, untested, strict)
 
     def _strict(
         self, concept: str, shape: Shape, ownership: Ownership | None, causal_use: CausalUse | None

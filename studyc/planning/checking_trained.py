@@ -7,6 +7,7 @@ from studyc.methods.cells import first_conflict
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.probes import CentroidProbe
 from studyc.spec.study import Study
+from studyc.steps.selection import number_distinct
 from studyc.tasks.dataset import Dataset
 from studyc.tasks.splits import part_sizes
 from studyc.tasks.targets import Structure
@@ -83,7 +84,7 @@ def _check_edit(dataset: Dataset, concept: str, at: KeyPath, findings: Findings)
     kinds = np.where(
         target.present, np.unique(described, axis=0, return_inverse=True)[1].ravel(), -1
     )
-    answers = np.unique(dataset.answers or (), return_inverse=True)[1]
+    answers = number_distinct(dataset.answers or ())
     if clash := first_conflict(answers, kinds):
         first, second = map(dataset.table.describe, clash)
         message = (

@@ -5,6 +5,7 @@ from functools import cache
 from studyc.models.checkpoints import Weights
 from studyc.models.stored import StoredActivations
 from studyc.planning.sources import Place, Sources
+from studyc.steps.selection import number_distinct
 from studyc.steps.splits import Share, Unseen
 from studyc.steps.trained.edits import AnswerEditor, BoardEditor, Editor, LegalMoves
 from studyc.steps.trained.feeds import Feed, GameFeed, TableFeed, Values
@@ -42,9 +43,12 @@ class Feeds:
         sources, feed = self.sources, self.feed(place, layer, concept, False, part)
         if isinstance(feed, GameFeed):
             return BoardEditor(feed, sources.study.thresholds_of(place.task).move_probability)
-        held = sources.datasets[place.task].held[concept]
+        dataset = sources.datasets[place.task]
+        held, answers = dataset.held[concept], number_distinct(dataset.answers or ())
         prefixes, whole = sources.prefixes(place), sources.whole(place)
-        return AnswerEditor(prefixes, whole, feed.view.selection, feed.target, feed.share, held)
+        return AnswerEditor(
+            prefixes, whole, feed.view.selection, feed.target, feed.share, held, answers
+        )
 
     def _table_feed(
         self, place: Place, layer: int, concept: str, binned: bool, part: Part, trained_at: Place

@@ -29,6 +29,7 @@ def _plan_edits(name: str, intervention: Intervention, trained: Trained, layers:
         options = {
             "weights": place.subject.origin,
             "probes": tuple(trained.train(layer, widths) for layer in layers),
+            "layers": tuple(layers),
             "structure": trained.structure,
             "validation": feeds.editor(place, layers[0], trained.concept, "validation"),
             "test": feeds.editor(place, layers[0], trained.concept, "test"),

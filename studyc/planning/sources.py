@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from studyc.models.chat import Chat
 from studyc.models.checkpoints import Weights
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.plan import Draft, Labels
@@ -124,7 +125,7 @@ class Sources:
     def _view(self, place: Place, layer: int, setting: Setting) -> View:
         about = {**place.labels, "layer": layer}
         if not isinstance(place.subject.origin, Weights):
-            table = self.datasets[place.task].table
+            table = self.datasets[place.task].stored
             options = {
                 "table": table,
                 "split": self._listed_split(place),
@@ -156,11 +157,13 @@ class Sources:
     def _tokens(self, place: Place) -> Tokenize:
         subject, dataset = place.subject, self.datasets[place.task]
         assert isinstance(subject.origin, Weights)
+        task = self.study.tasks[place.task]
         options = {
             "checkpoint": subject.origin.checkpoint,
             "prompts": dataset.prompts[place.prompt],
             "answers": dataset.answers,
-            "chat": self.study.tasks[place.task].chat,
+            "exact": task.spelling == "exact",
+            "chat": Chat(task.system, task.chat_options) if task.chat else None,
             "bos": self.study.models[subject.model].bos,
             "size": self._count(place),
         }
@@ -187,7 +190,7 @@ class Sources:
             Keep,
             place.prompt_labels,
             lambda: {
-                "table": dataset.table,
+                "table": dataset.stored,
                 "texts": dataset.prompts[place.prompt].texts,
                 "answers": dataset.answers,
                 "grade": self._grade(place),

@@ -23,6 +23,8 @@ SUFFIXES |= {"svg": "svg", "pdf": "pdf", "png": "png", "vega-lite": "vl.json"}
 Spec = dict[str, Any]
 
 _UNSAID = (("prompt", "default"), ("read_at", "last"), ("read_at", "stored"))
+_SYMBOLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
+_SYMBOLS |= dict.fromkeys((0xFFFE, 0xFFFF), 0xFFFD)
 _OFFLINE: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
 _FIGURE_FORMATS: dict[str, Callable[[Spec], bytes]] = {
     "svg": lambda spec: vl_convert.vegalite_to_svg(spec, **_OFFLINE).encode(),
@@ -55,7 +57,7 @@ class Exhibit:
         if self.spec is None or form in TABLE_FORMATS:
             return None
         try:
-            return f"figures/{name}.{SUFFIXES[form]}", _FIGURE_FORMATS[form](self.spec)
+            return f"figures/{name}.{SUFFIXES[form]}", _FIGURE_FORMATS[form](_drawable(self.spec))
         except ValueError as error:
             raise UserError(f"cannot draw `{name}`: {first_line(error)}") from None
 
@@ -89,6 +91,15 @@ def plot(result: Result, spec: Spec) -> Exhibit:
     except Exception as error:  # of jsonschema, which is Altair's choice
         raise UserError(f"this is no Vega-Lite chart: {first_line(error)}") from None
     return Exhibit(result, whole | {"data": {"values": rows}})
+
+
+def _drawable(spec: Any) -> Any:
+    """With a symbol for each character that XML forbids: one would abort the whole process."""
+    if isinstance(spec, dict):
+        return {_drawable(key): _drawable(value) for key, value in spec.items()}
+    if isinstance(spec, list | tuple):
+        return list(map(_drawable, spec))
+    return spec.translate(_SYMBOLS) if isinstance(spec, str) else spec
 
 
 def _plain(value: Any) -> float | str:

@@ -47,11 +47,10 @@ class Templates:
         added = [name for name in names if "/" not in name and name[0] not in "._"]
         self.documents = [name for name in added if Path(name).suffix in _ESCAPES]
 
-        runs = results.query("FROM runs WHERE status = 'completed' ORDER BY run_id DESC LIMIT 1")
-        if not runs.rows:
-            raise UserError("no run in this folder has completed", "run the study again")
+        results.check_usable()
         self._globals = {
-            "run": runs.records()[0],
+            "run": results.query("FROM shown_run").records()[0],
+            "notice": results.notice,
             "sections": [name for name in added if name.endswith(".html")],
             "sql": results.query,
             "figure": lambda name, /, **arguments: figure_of(results, name, **arguments),

@@ -17,8 +17,8 @@ SELECT probe, model, task, prompt, read_at, setting, rule FROM claims
 GROUP BY ALL HAVING rule = 'published' OR count(verdict) > 0 ORDER BY min(cell), rule"""
 
 
-def write_report(folder: Path, own_templates: Path | None) -> Path:
-    if own_templates and own_templates.resolve() == (folder / "report").resolve():
+def write_report(folder: Path, own_templates: Path | None, out: Path) -> Path:
+    if own_templates and own_templates.resolve() == out.resolve():
         raise UserError(f"the report would overwrite the templates in {own_templates}", "move them")
     with open_results(folder) as results:
         templates = Templates(results, own_templates)
@@ -26,12 +26,12 @@ def write_report(folder: Path, own_templates: Path | None) -> Path:
         texts |= {name: templates.render(name) for name in templates.documents}
     files = {name: text.encode() for name, text in texts.items()} | templates.images
     for name, content in files.items():
-        write_whole(folder / "report" / name, content)
-    return folder / "report" / "index.html"
+        write_whole(out / name, content)
+    return out / "index.html"
 
 
 def write_exhibits(
-    folder: Path, forms: Sequence[str], cell: int | None, own_templates: Path | None
+    folder: Path, forms: Sequence[str], cell: int | None, own_templates: Path | None, out: Path
 ) -> list[Path]:
     for form in set(forms) - set(SUFFIXES):
         raise UserError(f"there is no format `{form}`", suggest(form, SUFFIXES, "formats"))
@@ -40,7 +40,7 @@ def write_exhibits(
     paths = []
     for name, exhibit in exhibits.items():
         for path, content in filter(None, (exhibit.file(name, form) for form in forms)):
-            paths.append(folder / "report" / path)
+            paths.append(out / path)
             write_whole(paths[-1], content)
     return paths
 

@@ -16,6 +16,7 @@ Row = dict[str, Any]
 
 # Quoted text and comments are matched only to be passed over.
 _PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--.*|\$([A-Za-z_]\w*)""")
+_NAME = re.compile(r"""'[^']*'|--.*|history"?\."?\w+|^\s*describe\s+\w+|(\w+)""")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Result:
     rows: list[tuple[Any, ...]]
     query: str = field(default="", compare=False, repr=False)
     parameters: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    notice: str | None = field(default=None, compare=False, repr=False)
+    """Says so if the rows are of a partial run, or not of the latest one."""
 
     @property
     def sql(self) -> str:
@@ -60,20 +63,54 @@ class Results:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
+        runs = "SELECT run_id, status, error FROM {} ORDER BY run_id DESC LIMIT 1"
+        self._shown, self._latest = (
+            connection.execute(runs.format(source)).fetchone() for source in ("shown_run", "runs")
+        )
+
+    @property
+    def notice(self) -> str | None:
+        """What a reader must know of the run that the views show."""
+        if self._shown is None or self._latest is None:
+            return None
+        said = []
+        if self._shown[1] == "partial":
+            said.append(
+                f"run {self._shown[0]} is partial: results are missing, and corrections for "
+                "multiple tests count only those that are here"
+            )
+        if self._latest != self._shown:
+            said.append(
+                f"these results are of run {self._shown[0]}, "
+                f"since the status of run {self._latest[0]} is {self._latest[1]}"
+            )
+        return "; ".join(said) or None
+
+    def check_usable(self) -> None:
+        if self._shown is None:
+            cause = f": {self._latest[2] or self._latest[1]}" if self._latest else ""
+            hint = "run the study again; `SELECT status, error FROM runs` lists what happened"
+            raise UserError(f"no run in this folder has completed, even in part{cause}", hint)
 
     def query(self, sql: str, /, **parameters: Any) -> Result:
         """The query names each parameter as `$name`."""
         # A value that was picked from a data frame is NumPy's, which DuckDB does not take.
         parameters = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in parameters.items()}
+        if self._shown is None and self._names_a_view(sql):
+            self.check_usable()  # or its empty views would pass for findings
         try:
             cursor = self._connection.execute(sql, parameters)
             if cursor is None:
                 raise UserError("the query is empty", "try `FROM verdicts`")
             columns = [column[0] for column in cursor.description]
-            return Result(columns, cursor.fetchall(), sql, parameters)
+            return Result(columns, cursor.fetchall(), sql, parameters, self.notice)
         except duckdb.Error as error:
             hint = "queries only read; `SHOW TABLES` lists the views, and `DESCRIBE` one's columns"
             raise UserError(str(error).strip(), hint) from None
+
+    def _names_a_view(self, sql: str) -> bool:
+        views = self._connection.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal")
+        return not {name for (name,) in views.fetchall()}.isdisjoint(_NAME.findall(sql.lower()))
 
 
 def parameters_of(query: str) -> list[str]:

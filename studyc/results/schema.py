@@ -1,51 +1,105 @@
-"""Creates a database from the SQL files here, with a comment on everything."""
+"""Creates a database from the SQL files here, and brings an older one up to date.
 
-import re
-from collections.abc import Iterator
+Tables hold results, and change only through the numbered files in `migrations/`. Views, macros and
+comments hold none, so they are made again whenever they differ from today's.
+"""
+
+from functools import cache
+from hashlib import sha256
 from importlib.resources import files
 
 from duckdb import DuckDBPyConnection
 
-from studyc.results.queries import literal
+from studyc.results.comments import Comments, relations_in
 
-FORMAT_VERSION = 1
-
-_SCRIPTS = ("schema", "strict", "diagnostics", "trained", "views", "trained_views")
-_OBJECT = re.compile(r"((?:^-- .*\n)+)CREATE (TABLE|VIEW) ([\w.]+)((?s:.*?));$", re.MULTILINE)
-_COMMENTED = {
-    "TABLE": re.compile(r"^ +(\w+) .* -- (.+)$", re.MULTILINE),
-    "VIEW": re.compile(r"(\w+),? -- (.+)$", re.MULTILINE),
+_PACKAGE = files(__package__)
+_TABLES = ("schema", "strict", "diagnostics", "trained")
+_VIEWS = ("views", "trained_views")
+_MIGRATIONS = {
+    int(file.name.partition("_")[0]): file
+    for file in _PACKAGE.joinpath("migrations").iterdir()
+    if file.name.endswith(".sql")
 }
-_LAST_RUN = "(SELECT max(run_id) FROM runs WHERE status = 'completed')"
+FORMAT_VERSION = max(_MIGRATIONS)
+
+_SHOWN_ID = """(SELECT coalesce(
+    max(run_id) FILTER (status = 'completed'), max(run_id) FILTER (status = 'partial')
+) FROM runs)"""
+_SHOWN_RUN = f"""
+-- The run that the views show: the last completed one, or while there is none the last partial one.
+CREATE VIEW shown_run AS
+SELECT * FROM runs WHERE run_id = {_SHOWN_ID};
+"""
+_DEFINITIONS = """
+SELECT sql FROM duckdb_views() WHERE NOT internal ORDER BY schema_name, view_name"""
 
 
 def create_schema(connection: DuckDBPyConnection) -> None:
-    glossary: dict[str, str] = {}
-
-    def comment(kind: str, name: str, about: str, own: dict[str, str]) -> Iterator[str]:
-        glossary.update(own | glossary)
-        yield f"COMMENT ON {kind} {name} IS {literal(about)}"
-        for column in connection.sql(f"FROM {name}").columns:
-            yield f'COMMENT ON COLUMN {name}."{column}" IS {literal((glossary | own)[column])}'
-
-    for file in _SCRIPTS:
-        script = files(__package__).joinpath(f"{file}.sql").read_text(encoding="utf-8")
-        connection.execute(script)
-        for header, kind, name, body in _OBJECT.findall(script):
-            about = " ".join(line.removeprefix("-- ") for line in header.splitlines())
-            own = dict(_COMMENTED[kind].findall(body))
-            connection.execute(";".join(comment(kind, name, about, own)))
-            if name.startswith("history."):
-                view = name.removeprefix("history.")
-                connection.execute(f"CREATE VIEW main.{view} AS {_latest(connection, name)}")
-                connection.execute(";".join(comment("VIEW", f"main.{view}", about, own)))
-    connection.execute("INSERT INTO format VALUES (?)", [FORMAT_VERSION])
+    connection.execute(_script(_TABLES))
+    connection.execute("INSERT INTO format (format_version) VALUES (?)", [FORMAT_VERSION])
+    _rebuild_views(connection)
 
 
-def _latest(connection: DuckDBPyConnection, table: str) -> str:
-    columns, source = connection.sql(f"FROM {table}").columns, table
-    for key, keyed in (("trained_probe", "history.trained_probes"), ("cell", "history.cells")):
-        if key in columns and table != keyed:
-            source = f"({keyed} JOIN {source} USING (run_id, {key}))"
-            columns += connection.sql(f"FROM {keyed}").columns
-    return f"SELECT * EXCLUDE (run_id) FROM {source} WHERE run_id = {_LAST_RUN}"
+def format_of(connection: DuckDBPyConnection) -> int:
+    [(version,)] = connection.sql("SELECT format_version FROM format").fetchall()
+    return int(version)
+
+
+def is_current(connection: DuckDBPyConnection) -> bool:
+    if format_of(connection) != FORMAT_VERSION:
+        return False
+    return connection.sql("SELECT views_digest FROM format").fetchall() == [(_digest(connection),)]
+
+
+def upgrade(connection: DuckDBPyConnection) -> None:
+    """In one transaction, so that a kill leaves the older database as it was."""
+    if is_current(connection):
+        return
+    connection.begin()
+    for number in range(format_of(connection) + 1, FORMAT_VERSION + 1):
+        connection.execute(_MIGRATIONS[number].read_text(encoding="utf-8"))
+    _rebuild_views(connection)
+    connection.commit()
+
+
+def _rebuild_views(connection: DuckDBPyConnection) -> None:
+    """Views and macros that a user added under other names stay."""
+    comments = Comments(connection)
+    for table in relations_in(_script(_TABLES)):
+        comments.write(table)
+    for script in (_SHOWN_RUN, _views_of_tables(connection), _script(_VIEWS)):
+        connection.execute(script.replace("\nCREATE ", "\nCREATE OR REPLACE "))
+        for view in relations_in(script):
+            comments.write(view)
+    stamp = "UPDATE format SET format_version = ?, views_digest = ?"
+    connection.execute(stamp, [FORMAT_VERSION, _digest(connection)])
+
+
+def _views_of_tables(connection: DuckDBPyConnection) -> str:
+    """For each table of the history, its rows of the shown run, with their keys spelled out."""
+    script = ""
+    for table in relations_in(_script(_TABLES)):
+        schema, _, name = table.name.rpartition(".")
+        if schema != "history":
+            continue
+        columns, source = connection.table(table.name).columns, table.name
+        for key, keyed in (("trained_probe", "history.trained_probes"), ("cell", "history.cells")):
+            if key in columns and table.name != keyed:
+                source = f"({keyed} JOIN {source} USING (run_id, {key}))"
+                columns += connection.table(keyed).columns
+        script += (
+            f"-- {table.about}\nCREATE VIEW main.{name} AS SELECT * EXCLUDE (run_id) "
+            f"FROM {source} WHERE run_id = {_SHOWN_ID};\n"
+        )
+    return script
+
+
+def _digest(connection: DuckDBPyConnection) -> str:
+    """Of what the views are made from, and of what stands in the database."""
+    standing = [sql for (sql,) in connection.sql(_DEFINITIONS).fetchall()]
+    return sha256("".join([_SHOWN_RUN, _script(_TABLES + _VIEWS), *standing]).encode()).hexdigest()
+
+
+@cache
+def _script(names: tuple[str, ...]) -> str:
+    return "\n".join(_PACKAGE.joinpath(f"{name}.sql").read_text(encoding="utf-8") for name in names)

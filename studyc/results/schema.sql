@@ -1,21 +1,21 @@
--- The comment above a table and the one after a column become their COMMENTs. A column without
--- one takes that of the first column of its name.
+-- Comments become those of the database, as comments.py describes.
 --
--- These tables hold every run. Each has a view of its name in the main schema, which shows the
--- last completed run and spells out `cell` and `trained_probe`.
+-- These tables hold every run. Each has a view of its name in the main schema, which shows one run
+-- and spells out `cell` and `trained_probe`. A new column goes last, as its migration adds it.
 
 CREATE SCHEMA history;
 
 -- The version of this database's format.
 CREATE TABLE format (
-    format_version INTEGER -- Rises with every change that needs a migration.
+    format_version INTEGER, -- Rises with every change that needs a migration.
+    views_digest VARCHAR -- Tells studyc whether the views are its own version's.
 );
 
 -- Every run on this folder, completed or not.
 CREATE TABLE runs (
     run_id INTEGER, -- Numbers the runs from 1.
     name VARCHAR, -- The study's name.
-    status VARCHAR, -- completed, failed or interrupted.
+    status VARCHAR, -- completed; partial, where a step failed and the rest is loaded; failed or interrupted.
     started_at TIMESTAMP, -- In UTC.
     finished_at TIMESTAMP, -- In UTC.
     study_text VARCHAR, -- The study file as written.
@@ -26,7 +26,7 @@ CREATE TABLE runs (
     steps_computed INTEGER, -- Steps that this run computed.
     steps_cached INTEGER, -- Steps that it found in the cache.
     models_loaded INTEGER, -- How often it loaded a model's weights.
-    error VARCHAR -- What ended a failed run.
+    error VARCHAR -- What went wrong in a partial or failed run.
 );
 
 -- The key of each cell: the unit that gets verdicts or scores.
@@ -76,7 +76,8 @@ CREATE TABLE history.verdicts (
     strict_reason VARCHAR, -- Why a strict verdict of a decodable cell is missing or undetermined.
     disputed VARCHAR[], -- The claims whose two verdicts differ; comparisons says why.
     cautions VARCHAR[], -- What makes a published verdict forced or fragile; the table cautions has sentences.
-    weights VARCHAR -- The probe's safetensors file, relative to the run's folder.
+    weights VARCHAR, -- The probe's safetensors file, relative to the run's folder.
+    n_clashing INTEGER -- Kept examples that are left out because they share an activation with an example of another value.
 );
 
 -- The models, resolved.
@@ -130,9 +131,9 @@ CREATE TABLE history.examples (
     task VARCHAR,
     prompt VARCHAR,
     example INTEGER, -- The row in the task's source, from 0, before where and sample.
-    columns JSON, -- That row's columns.
+    columns JSON, -- That row's columns, or under `store: used` those that the study reads.
     text VARCHAR, -- The filled prompt, before any chat template.
-    answer VARCHAR, -- The expected answer.
+    answer VARCHAR, -- The expected answer; a JSON list where any of several is correct.
     predicted VARCHAR, -- What greedy decoding writes, up to its first wrong token.
     correct BOOLEAN, -- Whether that matches the answer.
     eligible BOOLEAN, -- Whether it passes single_token.
@@ -154,11 +155,12 @@ CREATE TABLE history.token_samples (
 CREATE TABLE history.decodability (
     run_id INTEGER,
     cell INTEGER,
-    n_examples INTEGER,
+    n_examples INTEGER, -- Kept examples whose value reaches the floor.
     n_rows INTEGER, -- Distinct activations, which are what the statistics count.
-    n_values INTEGER,
+    n_values INTEGER, -- Values that reach the floor.
     imbalance DOUBLE, -- Rows in the largest group over rows in the smallest.
-    probe_rank INTEGER
+    probe_rank INTEGER,
+    n_clashing INTEGER
 );
 
 -- Stage 1: the centroids' spectrum beside its null, to ten directions past the rank.
@@ -280,7 +282,7 @@ CREATE TABLE history.removals (
 CREATE TABLE history.centroids_after_removal (
     run_id INTEGER,
     cell INTEGER,
-    step INTEGER,
+    step INTEGER, -- The value's rank among the cell's values, from 0.
     x DOUBLE,
     y DOUBLE,
     z DOUBLE
@@ -309,7 +311,7 @@ CREATE TABLE history.effects (
     logit_change DOUBLE, -- The mean change of the target's logit, summed over its tokens.
     control_logit_change DOUBLE, -- The same under the random subspaces.
     causal_excess DOUBLE, -- logit_change minus control_logit_change.
-    path VARCHAR -- How the model was run: plain, packed as prefix trees, or resumed at the edit.
+    path VARCHAR -- How the model was run: packed as prefix trees, resumed at the edit, plain in padded batches, or a single prompt at a time.
 );
 
 -- How each capture and grading was run, in this run or the one that cached it.

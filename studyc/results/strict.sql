@@ -67,7 +67,7 @@ CREATE TABLE history.comparisons (
 CREATE TABLE history.cautions (
     run_id INTEGER,
     cell INTEGER,
-    caution VARCHAR, -- answer setting, few values, few turns, alpha at an end, vanishing noise, function of a related concept, or nothing removed.
+    caution VARCHAR, -- first token, clashing examples, answer setting, few values, few turns, alpha at an end, vanishing noise, function of a related concept, or nothing removed.
     claim VARCHAR, -- The claim that it bears on.
     message VARCHAR -- The caution in a sentence.
 );

@@ -1,4 +1,4 @@
--- Summaries of trained probes in the last completed run. Comments work as in schema.sql.
+-- Summaries of trained probes in the shown run. Comments work as in schema.sql.
 
 CREATE MACRO widths_of(role_dim, row_dim, column_dim, filler_dim) AS
     nullif(concat_ws(' × ', role_dim, row_dim, column_dim, filler_dim), '');

@@ -1,4 +1,4 @@
--- Summaries of the last completed run. Comments work as in schema.sql.
+-- Summaries of the shown run. Comments work as in schema.sql.
 
 -- How many examples each model answers correctly.
 CREATE VIEW accuracy AS
@@ -172,7 +172,7 @@ CREATE VIEW by_setting AS
 SELECT
     probe,
     setting,
-    count(*) AS n_cells,
+    count(*) AS n_cells, -- Cells, declined ones included.
     count(*) FILTER (n_values < 2) AS n_under_floor, -- Cells with fewer than two values at the floor.
     count(*) FILTER (n_values >= 2 AND decodable IS NULL) AS n_untestable, -- Cells declined for repeated activations.
     count(*) FILTER (NOT decodable) AS n_not_decodable, -- Cells in which the permutation test keeps no direction.
@@ -304,7 +304,7 @@ WITH population AS (
         ELSE md5_number_lower(concat_ws(' ', seed, resample, slot)) % n_units::UBIGINT END AS unit
     FROM slots,
         (SELECT unnest(range(threshold_of('concept_resamples')::INTEGER + 1)) AS resample),
-        (SELECT arg_max(study ->> 'seed', run_id) AS seed FROM runs WHERE status = 'completed')
+        (SELECT study ->> 'seed' AS seed FROM shown_run)
 ), resamples AS (
     SELECT
         probe,
@@ -340,7 +340,7 @@ CREATE VIEW by_floor AS
 SELECT
     floors.probe,
     floor,
-    count(*) AS n_cells,
+    count(*) AS n_cells, -- Cells that were tested again.
     count(*) FILTER (floors.n_values <> verdicts.n_values) AS n_other_values, -- Cells that keep other values.
     count(*) FILTER (floors.probe_rank > 0) AS n_decodable,
     count(*) FILTER (floors.probe_rank > 0 AND decodable IS NOT TRUE) AS n_gained, -- Cells decodable only at this floor.

@@ -9,14 +9,16 @@ from typing import Any
 from simpleeval import EvalWithCompoundTypes
 
 from studyc.spec import limits
+from studyc.spec.values import Date
 
-_METHODS = {
+_METHODS: dict[type, set[str]] = {
     str: {"capitalize", "count", "endswith", "find", "index", "isalpha", "isdigit", "islower"}
     | {"isupper", "join", "lower", "replace", "split", "startswith", "strip", "title", "upper"},
     list: {"count", "index"},
     tuple: {"count", "index"},
     dict: {"get"},
 }
+_METHODS[Date] = _METHODS[str] | Date.PARTS
 _CONTAINERS = (list, tuple, set, dict)
 
 

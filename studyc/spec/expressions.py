@@ -1,7 +1,9 @@
 """The Python expressions and prompt templates of a study."""
 
 import ast
+import keyword
 import math
+import re
 from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Any
@@ -12,6 +14,9 @@ from studyc.spec.evaluator import BoundedEvaluator, widest
 
 COMMA_HINT = "inside {...} or [...] YAML cuts text at a comma: put quotes around the expression"
 _SYNTAX_HINT = "write it as in Python; a file's column `Price (EUR)` is `price_eur` here"
+
+_OPERATORS = {"and", "else", "for", "if", "in", "is", "not", "or", "False", "None", "True"}
+_STRING_OR_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\w+""")
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
@@ -30,7 +35,7 @@ class Expression:
         limits.EXPRESSION.check(len(text), f"`{text[:30]}…`")
         self.text = text
         try:
-            self._tree = ast.parse(text.strip(), mode="eval").body
+            self._tree = ast.parse(_with_keywords_as_names(text.strip()), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cut = text.count("(") + text.count("[") > text.count(")") + text.count("]")
             hint = COMMA_HINT if cut else _SYNTAX_HINT
@@ -50,11 +55,29 @@ class Expression:
 
         self.names = tuple(sorted({n.id for n in names} - loop_variables))
         self.bare_name = self._tree.id if isinstance(self._tree, ast.Name) else None
+        listed = self._tree.elts if isinstance(self._tree, ast.List) else ()
+        bare = [item.id for item in listed if isinstance(item, ast.Name)]
+        self.listed_names = bare if len(bare) == len(listed) else []
+        """The names, if it is a list of nothing else."""
         self.handles_empty = any(isinstance(n, ast.Constant) and n.value is None for n in nodes)
         self._evaluator = BoundedEvaluator(FUNCTIONS)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         return self._evaluator.evaluate(self._tree, values)
+
+
+def _with_keywords_as_names(text: str) -> str:
+    """Lets a column be called `class` or `from`.
+
+    Python takes a full-width letter in a name for the plain one, and such a name for no keyword.
+    """
+
+    def as_name(found: re.Match[str]) -> str:
+        word = found[0]
+        is_free = keyword.iskeyword(word) and word not in _OPERATORS
+        return chr(ord(word[0]) + 0xFEE0) + word[1:] if is_free else word
+
+    return _STRING_OR_NAME.sub(as_name, text)
 
 
 def template_pieces(template: str) -> list[tuple[str, str | None, str]]:

@@ -19,7 +19,7 @@ from pydantic import (
 from studyc.errors import UserError, suggest
 from studyc.spec import limits
 from studyc.spec.expressions import Expression, template_pieces
-from studyc.spec.source import Spelled
+from studyc.spec.values import Spelled
 
 T = TypeVar("T")
 _RANGE = re.compile(r"\s*(-?\d{1,100})\s*\.\.\s*(-?\d{1,100})\s*")
@@ -102,6 +102,13 @@ def _cell(value: Any) -> Any:
     raise Invalid("expected a number, a boolean or text", "put quotes around text with brackets")
 
 
+def _answer(value: Any) -> Any:
+    """A list of expressions is the expression of their list."""
+    if isinstance(value, list | tuple) and all(isinstance(x, str | int | float) for x in value):
+        return f"[{', '.join(f'({item})' for item in value)}]"
+    return value
+
+
 def _site(text: str) -> str:
     if not re.fullmatch(r"last|all|field:.+|answer:-?\d+", text):
         hint = "use `last`, `field:NAME` or `answer:INDEX`, with no space after the colon"
@@ -126,7 +133,8 @@ def unknown(noun: str, name: str, known: list[str]) -> tuple[str, str]:
     return f"unknown {noun} `{name}`", suggest(name, known, f"{noun}s")
 
 
-_ScalarInput = bool | float | str | None
+_Written = bool | float | str
+_ScalarInput = _Written | None
 
 Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=_ScalarInput)]
 Several = Annotated[tuple[T, ...], AfterValidator(_distinct)]
@@ -149,8 +157,11 @@ ExpressionText = Annotated[
     _parses_with(Expression),
     BeforeValidator(
         lambda value: str(value) if isinstance(value, bool) else value,
-        json_schema_input_type=bool | float | str,
+        json_schema_input_type=_Written,
     ),
+]
+AnswerText = Annotated[
+    ExpressionText, BeforeValidator(_answer, json_schema_input_type=_Written | list[_Written])
 ]
 Template = Annotated[str, _parses_with(template_pieces)]
 Site = Annotated[str, AfterValidator(_site)]

@@ -36,6 +36,8 @@ class StudyFile:
     text: str
     study: Study
     findings: Findings
+    is_saved: bool
+    """False for a study that was built in Python."""
 
     def resolve(self, relative: str) -> Path:
         return beside(self.path, relative)
@@ -62,7 +64,7 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     check_cells(study, findings)
     check_references(study, findings, lambda relative: beside(path, relative))
     check_probes(study, findings)
-    return StudyFile(path, text, study, findings)
+    return StudyFile(path, text, study, findings, is_file)
 
 
 def _merge_includes(

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,7 +14,8 @@ from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings
 from studyc.spec.limits import Budget
-from studyc.spec.source import Spelled, beside, read_text, read_yaml
+from studyc.spec.source import beside, read_text, read_yaml
+from studyc.spec.values import Spelled
 
 _PATHS = (
     ("models", "*", "source"),
@@ -58,6 +60,8 @@ def _plain(value: Any, budget: Budget, depth: int) -> Any:
         value = value.tolist()
     if value is None or type(value) in (bool, int, float, Spelled):
         return value
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, str | PathLike):
         budget.spend(limits.YAML_BYTES, len(text := str(fspath(value))))
         return text

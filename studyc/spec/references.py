@@ -114,6 +114,12 @@ def _check_task(study: Study, name: str, findings: Findings) -> None:
         hint = 'add one, such as `prompt: "{a}+{b}="`'
         findings.error(at, "this task has no `prompt` to give its models", hint, at_key=True)
 
+    for key in ("system", "chat_options"):
+        if getattr(task, key) and not task.chat and not findings.is_damaged((*at, "chat")):
+            findings.error((*at, key), f"`{key}` needs a chat", "add `chat: true`", at_key=True)
+    if task.spelling == "exact":
+        check_graded(study, None, name, "`spelling`", (*at, "spelling"), findings)
+
     graded = {
         "keep": task.keep in ("correct", "correct_in_all"),
         "single_token": task.single_token,

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,28 +22,16 @@ from studyc.spec.diagnostics import (
     StudyError,
 )
 from studyc.spec.limits import Budget, Limit
+from studyc.spec.values import spelled, whole_characters
 
-ENCODING_HINT = "save it as UTF-8, or state its encoding, such as `encoding: cp1252`"
+ENCODING_HINT = (
+    "save it as UTF-8, or state its encoding, such as `encoding: cp1252` or `encoding: utf-16`"
+)
 QUOTE_HINT = 'text that starts with a brace, or holds ": ", needs quotes around it'
 
 _TAG = "tag:yaml.org,2002:"
 _CUT_AT_HASH = re.compile(r"\s+#\S*\{")
 _ZERO_PADDED = re.compile(r"[-+]?0\d+")
-
-
-@dataclass(frozen=True)
-class Spelled:
-    """A number or boolean that Python would print otherwise, such as `1.10` or `true`."""
-
-    value: bool | int | float
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
-def spelled(value: bool | int | float, text: str) -> bool | int | float | Spelled:
-    return value if str(value) == text else Spelled(value, text)
 
 
 def read_text(
@@ -57,7 +44,7 @@ def read_text(
         with path.open("rb") as file:
             content = file.read(limit.most + 1)
         limit.check(len(content), str(path))
-        return content.decode(encoding).removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except IsADirectoryError:
         raise UserError(f"cannot read {path}: it is a folder", "name the file itself") from None
     except OSError as error:
@@ -66,6 +53,9 @@ def read_text(
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UserError(f"line {line} of {path} is not {encoding} text", hint) from None
+    if "\0" in text[:4]:  # UTF-16 without its mark passes for most other encodings
+        raise UserError(f"line 1 of {path} is not {encoding} text", hint)
+    return text
 
 
 def split_lines(text: str) -> Iterator[str]:
@@ -158,10 +148,8 @@ class _Reader:
                 self.budget.spend(limits.YAML_NODES)
                 self.budget.spend(limits.YAML_BYTES, len(node.value))
         self.seen.add(node)
-        if isinstance(
-            node, ScalarNode
-        ):  # JSON spells an emoji as two halves, which YAML leaves apart
-            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if isinstance(node, ScalarNode):
+            node.value = whole_characters(node.value)
             if "\0" in node.value:
                 self._stop(node.start_mark, "text cannot hold a null character", "remove it")
 

@@ -2,7 +2,8 @@
 
 import codecs
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,7 +17,7 @@ from pydantic import (
 
 from studyc.spec.concept import Concept, concept_fields
 from studyc.spec.fields import (
-    Cell,
+    AnswerText,
     ExpressionText,
     FilePath,
     Invalid,
@@ -34,9 +35,21 @@ from studyc.spec.probes import AnyProbe, CentroidProbe, Intervention, Probe
 from studyc.spec.thresholds import Thresholds
 
 Keep = Literal["correct", "all", "correct_in_all"]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet"]
 TAG_PREFIX = "tag:"
 BOARD = "board"
 SQUARES = tuple(tuple(f"{row}{column}" for column in range(1, 9)) for row in "ABCDEFGH")
+
+
+_FORMATS: dict[str, FileFormat] = {f".{name}": name for name in get_args(FileFormat)}
+_FORMATS |= {".tab": "tsv", ".txt": "csv", ".ndjson": "jsonl"}
+_KEYS_OF_FORMATS = {"header": ("csv", "tsv"), "quote": ("csv", "tsv"), "rows_at": ("json",)}
+_NO_CHAT_OPTIONS = {
+    *("add_generation_prompt", "chat_template", "continue_final_message", "conversation"),
+    *("conversations", "max_length", "messages", "padding", "return_assistant_tokens_mask"),
+    *("return_dict", "return_tensors", "self", "strftime_now", "tokenize", "tokenizer_kwargs"),
+    "truncation",
+}
 
 
 def _encoding(name: str) -> str:
@@ -54,6 +67,12 @@ def _folder_name(name: str) -> str:
     if not name.strip(". ") or set(name) & set("/\\\0"):
         raise Invalid(f"`{name}` cannot name a folder", "use a name without slashes")
     return name
+
+
+def _chat_options(options: dict[str, Any]) -> dict[str, Any]:
+    for name in sorted(_NO_CHAT_OPTIONS & set(options)):
+        raise Invalid(f"`{name}` is no variable of a chat template", "remove it")
+    return options
 
 
 def _amount(value: Any) -> int | float:
@@ -107,12 +126,20 @@ class Examples(Section):
 
     grid: Annotated[dict[str, Values], Field(min_length=1)] | None = None
     """Every combination of these values, the last key fastest. `0..99` includes both ends."""
-    rows: Annotated[tuple[dict[str, Cell], ...], Field(min_length=1)] | None = None
-    """A mapping of columns to values for each example."""
+    rows: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None
+    """A mapping of columns to values for each example. A value may be a list or a mapping."""
     file: FilePath | None = None
     """A CSV, TSV, JSON, JSON Lines or Parquet file."""
     othello: Othello | None = None
     """Games of Othello, which take none of the keys below."""
+    format: FileFormat | None = None
+    """`csv`, `tsv`, `json`, `jsonl` or `parquet`. By default, from the file's extension."""
+    header: Names = ()
+    """The column names of a CSV or TSV file that has none."""
+    quote: Literal["none", '"', "'"] | None = None
+    """What encloses a cell: `"` by default. `none` where quotation marks are ordinary text."""
+    rows_at: str | None = None
+    """The key of a JSON object that holds the rows. By default, the only one that holds objects."""
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     """The separator of a CSV file. By default, the comma, semicolon or tab of its header."""
     decimal: Literal[".", ","] = "."
@@ -127,6 +154,8 @@ class Examples(Section):
     """Keeps the examples for which this is true."""
     sample: PositiveInt | None = None
     """Then keeps a seeded random subset of this size."""
+    store: Literal["all", "used"] = "all"
+    """Which columns the database keeps: `all`, or only those that the study reads."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -134,7 +163,19 @@ class Examples(Section):
         one_of({name: getattr(self, name) for name in sources}, "`examples`")
         if self.othello and (idle := self.model_fields_set - set(sources)):
             raise Invalid(f"`{min(idle)}` has no meaning beside `othello`", "remove it")
+        if self.format is not None and self.file is None:
+            raise Invalid("`format` has no meaning without a `file`", "remove it")
+        for key, formats in _KEYS_OF_FORMATS.items():
+            if getattr(self, key) and self.file_format not in formats:
+                hint = "remove it, or state the file's `format`"
+                raise Invalid(f"`{key}` is only for a {' or '.join(formats)} file", hint)
+        if self.delimiter is not None and self.delimiter == self.quote:
+            raise Invalid("`delimiter` and `quote` are the same character", "change one")
         return self
+
+    @property
+    def file_format(self) -> FileFormat | None:
+        return self.format or _FORMATS.get(PurePath(self.file or "").suffix.lower())
 
 
 class Task(Section):
@@ -154,8 +195,14 @@ class Task(Section):
     """A template with `{name}` fields, or named variants that are analysed apart."""
     chat: bool = False
     """Sends the prompt as a user's message through the model's chat template."""
-    answer: ExpressionText | None = None
-    """What the model should write next, as an expression. It may span several tokens."""
+    system: str | None = None
+    """A system message before it, as plain text."""
+    chat_options: Annotated[dict[str, Any], AfterValidator(_chat_options)] = {}
+    """Variables of the chat template. `date` is also the day that it takes for today."""
+    answer: AnswerText | None = None
+    """What the model should write next, as an expression. Of a list, any one is correct."""
+    spelling: Literal["auto", "exact"] = "auto"
+    """`auto` settles the space before an answer; `exact` takes the answer as written."""
     match: Literal["whole", "prefix"] = "whole"
     """`whole` also asks that the next token does not extend the answer (12 is not 123)."""
     keep: Keep | None = None

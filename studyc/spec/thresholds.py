@@ -225,9 +225,9 @@ class Thresholds(Section):
     max_steps: PositiveInt = 20_000
     """The most steps of descent."""
     ridge_penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = tuple(
-        10.0**power for power in range(-6, 4)
+        float(f"{10 ** (quarters / 4):.2g}") for quarters in range(-24, 13)
     )
-    """Those among which validation chooses, as multiples of the coordinates' mean variance."""
+    """Those that cross-validation chooses among, as multiples of a coordinate's mean variance."""
     isomap_neighbours: PositiveInt = 16
     """Neighbours in the Isomap of roles."""
     move_probability: Annotated[float, Field(gt=0, lt=1)] = 0.01

@@ -1,6 +1,6 @@
 """What every step is, gives and may ask of the engine."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -67,7 +67,8 @@ class Step:
     """A unit of cached work.
 
     Its fields are all that it may read, and they make its key: options by their value, and other
-    steps by the content of their artifacts. A field with `compare=False` is left out.
+    steps by the content of their artifacts. A field with `compare=False` is left out. So a step
+    may read an input's artifact, but not the input's own fields.
     """
 
     kind: ClassVar[str]
@@ -110,6 +111,10 @@ class Step:
     def compute(self, context: Context) -> Artifact:
         raise NotImplementedError
 
+    def without(self, missing: Set["Step"]) -> "Step | None":
+        """For a partial run: the same over fewer inputs, if it can do without some."""
+        return None
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelStep(Step):
@@ -144,7 +149,7 @@ def _steps_in(value: Any) -> Iterator[Step]:
         yield value
     elif isinstance(value, Inputs):
         yield from _steps_in(keyed_fields(value))
-    elif isinstance(value, dict):
+    elif isinstance(value, Mapping):
         for item in value.values():
             yield from _steps_in(item)
     elif isinstance(value, tuple) and value and isinstance(value[0], Step | Inputs):

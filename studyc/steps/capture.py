@@ -1,7 +1,7 @@
 """One pass over a task's examples grades the answers and captures every layer asked for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from studyc.models.queries import Tokens
 from studyc.models.tokens import Encoded, tokenizer_for
 from studyc.steps.base import Artifact, Batch, Context, ModelStep, Row, Step, vanished
-from studyc.steps.tokenize import Site, Tokenize, query_for, respelled
+from studyc.steps.tokenize import Site, Tokenize, query_for
 
 if TYPE_CHECKING:
     from studyc.models.language_model import Captured
@@ -50,10 +50,17 @@ class Capture(Forward):
     layer: int
 
 
+def _own(example: Encoded, predicted: Tokens) -> Tokens:
+    """After its first wrong token, the model was fed the right one: the rest is not its text."""
+    pairs = enumerate(zip(predicted, example.answer, strict=False))
+    return predicted[: next((i + 1 for i, (got, due) in pairs if got != due), len(predicted))]
+
+
 class _Run:
     """Results are saved in pages as they come, so memory holds one layer and a killed run goes on.
 
-    The first round runs every example, and a second those that were respelled.
+    The first round runs every example. Each later one runs those in which the model began another
+    of the correct answers, or another spelling.
     """
 
     def __init__(self, steps: Sequence[Forward], context: Context) -> None:
@@ -65,7 +72,9 @@ class _Run:
         ]
         self.examples = self.step.tokens.examples(context)
         self.predicted: list[Tokens] = [()] * len(self.examples)
-        self.respelled: list[int] = []
+        self.candidates = [example.candidates for example in self.examples]
+        self.tried = [[0] for _ in self.examples]
+        """The candidates that each example was run with, one in each of its rounds."""
         self.paths: set[str] = set()
         self.round = 0
 
@@ -100,22 +109,18 @@ class _Run:
                 self.predicted[index] = tuple(tokens)
 
     def follow_spelling(self) -> None:
-        """Runs again the examples whose answer the model began with the other leading space."""
-        self.respelled = [
-            index
-            for index, example in enumerate(self.examples)
-            if example.respelled and example.respelled[:1] == self.predicted[index][:1]
-        ]
-        for index in self.respelled:
-            self.examples[index] = respelled(self.examples[index])
-        if self.respelled:
-            self.round = 1
-            self.over(self.respelled, self.graded, share=0)
+        pending: Sequence[int] = range(len(self.examples) if self.graded else 0)
+        while begun := {i: number for i in pending if (number := self._begun(i)) is not None}:
+            for index, number in begun.items():
+                self.tried[index].append(number)
+                answer = self.candidates[index][number]
+                self.examples[index] = replace(self.examples[index], answer=answer)
+            self.round += 1
+            self.over(pending := list(begun), self.graded, share=0)
 
     def activations(self, step: Capture) -> Artifact:
         # The round from which each row is due. A page that is lost must not pass for zeros.
-        due = np.zeros(len(self.examples), dtype=int)
-        due[self.respelled] = step in self.graded
+        due = np.array([len(tried) - 1 for tried in self.tried]) * (step in self.graded)
         rows, filled = None, np.zeros(len(due), dtype=bool)
         for page in self.context.saved(step):
             members, found = page.arrays["members"], page.arrays["activations"]
@@ -130,19 +135,31 @@ class _Run:
         tokenizer = tokenizer_for(self.step.weights.checkpoint)
 
         def grade(example: Encoded, predicted: Tokens) -> Row:
-            query = query_for(example, [], whole=self.step.whole)
-            # After its first wrong token, the model was fed the right one: that is not its text.
-            pairs = enumerate(zip(predicted, example.answer, strict=False))
-            own = next((i + 1 for i, (got, due) in pairs if got != due), len(predicted))
             last = example.prompt[-1:]
-            text = tokenizer.decode(last + predicted[:own])[len(tokenizer.decode(last)) :]
-            return {"correct": tokenizer.is_correct(query, predicted), "predicted": text}
+            text = tokenizer.decode(last + _own(example, predicted))[len(tokenizer.decode(last)) :]
+            return {"correct": self._is_correct(example, predicted), "predicted": text}
 
         rows = list(map(grade, self.examples, self.predicted))
         return Artifact(
-            {"respelled": np.array(self.respelled, dtype=np.int64)},
+            {"chosen": np.array([tried[-1] for tried in self.tried])},
             {"_grades": rows} | self._passes(),
         )
+
+    def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
+        query = query_for(example, [], whole=self.step.whole)
+        return tokenizer_for(self.step.weights.checkpoint).is_correct(query, predicted)
+
+    def _begun(self, index: int) -> int | None:
+        """Of a wrong example, an untried candidate that agrees with all that the model wrote."""
+        example, predicted = self.examples[index], self.predicted[index]
+        own, tried = (
+            _own(example, predicted),
+            [self.candidates[index][n] for n in self.tried[index]],
+        )
+        for number, tokens in enumerate(self.candidates[index]):
+            if tokens and tokens[: len(own)] == own[: len(tokens)] and tokens not in tried:
+                return None if self._is_correct(example, predicted) else number
+        return None
 
     def _passes(self) -> dict[str, list[Row]]:
         return {

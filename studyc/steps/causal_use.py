@@ -115,10 +115,16 @@ class CausalUse(CellIntervention):
 
     def patching(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], list[int]]:
         remaining = list(map(self.site.remaining, examples))
+        accepted = [example.candidates for example in self.tokens.examples(context)]
+
+        def differ(recipient: int, donor: int) -> bool:
+            also_right = examples[donor].answer in accepted[recipient]
+            return remaining[recipient] != remaining[donor] and not also_right
+
         pairs = draw_pairs(
             self.data.form(context).example_codes,
             self.rule.patching_pairs,
-            lambda recipient, donor: remaining[recipient] != remaining[donor],
+            differ,
             draws(self.seed, "pairs", context.digest(self.data.concept)),
         )
         queries = [

@@ -10,42 +10,61 @@ ANSWER_CAUTION = (
 )
 
 
+def cautions_of_examples(*, n_first_token: int, n_clashing: int) -> Iterator[Row]:
+    """Of any cell, decodable or not."""
+    if n_first_token:
+        yield _caution("first token", "decodability", first_token_message(n_first_token))
+    if n_clashing:
+        message = (
+            f"{n_clashing:,} examples are left out, since each shares its activation with an "
+            "example of another value"
+        )
+        yield _caution("clashing examples", "decodability", message)
+
+
+def first_token_message(count: int) -> str:
+    return (
+        f"{count:,} examples are read at the model's first position, whose activation is often "
+        "many times longer than any other; `bos: true` puts a start token there"
+    )
+
+
+def _caution(name: str, claim: str, message: str) -> Row:
+    return {"caution": name, "claim": claim, "message": message}
+
+
 def cautions_of(
     *, n_values: int, fit: Row, removal: Row, answer_removed: bool, little_removed: float
 ) -> Iterator[Row]:
     """Of a decodable cell, from its rows of `shape_fits` and `removals`."""
-
-    def caution(name: str, claim: str, message: str) -> Row:
-        return {"caution": name, "claim": claim, "message": message}
-
     if answer_removed:
-        yield caution("answer setting", "decodability", ANSWER_CAUTION)
+        yield _caution("answer setting", "decodability", ANSWER_CAUTION)
     if fit.get("selected"):
         shape, period = fit["named_shape"], fit.get("period")
         if n_values <= N_FEATURES[shape]:
             message = f"a {shape} can pass through any {n_values} centroids"
-            yield caution("few values", "shape", message)
+            yield _caution("few values", "shape", message)
         if period and has_few_turns(n_values, period, closes=shape == "circle"):
             message = (
                 f"the {shape} makes {n_values / period:.1f} turns, which a smooth curve can imitate"
             )
-            yield caution("few turns", "shape", message)
+            yield _caution("few turns", "shape", message)
     if fit.get("alpha_at_end"):
         message = (
             f"the prior variance of {fit['alpha']:g} is at an end of its grid, and may not fit"
         )
-        yield caution("alpha at an end", "shape", message)
+        yield _caution("alpha at an end", "shape", message)
     if fit.get("noise_floored"):
         message = "a value's examples hardly vary, so `noise_floor` sets the evidence"
-        yield caution("vanishing noise", "shape", message)
+        yield _caution("vanishing noise", "shape", message)
     if removal.get("forced"):
         message = (
             "it is a function of a related concept, whose centroids span its code in any model"
         )
-        yield caution("function of a related concept", "ownership", message)
+        yield _caution("function of a related concept", "ownership", message)
     if removal and removal["variance_removed"] < little_removed:
         message = (
             f"the removal takes {max(0, removal['variance_removed']):.0%} of the variance, "
             "so either verdict can come of it"
         )
-        yield caution("nothing removed", "ownership", message)
+        yield _caution("nothing removed", "ownership", message)

@@ -47,8 +47,6 @@ class Decodability(Step):
 def why_untestable(data: CellData, cell: Cell, context: Context) -> str | None:
     if reason := context.read(data.view.selection).reason:
         return reason
-    if len(cell.values) < 2:
-        return f"fewer than two values have {data.min_examples_per_value} kept examples"
     if cell.conflict is not None:
         concept = context.read(data.concept)
         codes = concept.arrays["codes"][list(cell.conflict)]
@@ -57,9 +55,11 @@ def why_untestable(data: CellData, cell: Cell, context: Context) -> str | None:
             "the tokens up to this position do not determine the concept: "
             f"one activation has both the values {first} and {second}"
         )
+    if len(cell.values) < 2:
+        return f"fewer than two values have {data.min_examples_per_value} kept examples"
     if data.view.unembedding is not None:
         tokens = context.read(data.view.unembedding).arrays["index"]
-        if first_conflict(tokens, data.view.row_of(context)):
+        if first_conflict(tokens[cell.examples], data.view.row_of(context)[cell.examples]):
             return "the tokens up to this position do not determine the answer token to remove"
     if len(cell.rows) == len(cell.values):
         return "each value has one distinct activation, so shuffling the values tests nothing"
@@ -72,6 +72,7 @@ def _sizes(cell: Cell) -> Row:
         "n_examples": len(cell.examples),
         "n_rows": len(cell.rows),
         "n_values": len(cell.values),
+        "n_clashing": cell.n_clashing,
         "imbalance": counts.max() / counts.min() if len(counts) and counts.min() else None,
     }
 

@@ -1,6 +1,7 @@
 """Holds a diagnostic's permutation tests to a false discovery rate over a probe's cells."""
 
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
 from studyc.methods.arrays import q_values
 from studyc.steps.base import Artifact, Context, Inputs, Step
@@ -19,6 +20,9 @@ class Discoveries(Step):
 
     table: str
     tests: tuple[Test, ...]
+
+    def without(self, missing: Set[Step]) -> Step:
+        return replace(self, tests=tuple(test for test in self.tests if test.step not in missing))
 
     def compute(self, context: Context) -> Artifact:
         taken = {test: row for test in self.tests if (row := context.read(test.step).row("_test"))}

@@ -1,9 +1,10 @@
 """The arrays that a run leaves beside its database, for users to load."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
+from itertools import takewhile
 
 from studyc.steps.base import Step
 
@@ -15,6 +16,10 @@ class Export:
     steps: tuple[Step, ...]
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The names along the arrays' axes."""
+
+    def without(self, missing: Set[Step]) -> "Export | None":
+        steps = tuple(takewhile(lambda step: step not in missing, self.steps))
+        return replace(self, steps=steps) if steps else None
 
     def file(self, digest_of: Callable[[Step], str]) -> str:
         """Named by content, so that the file which an earlier run names stays what it was."""

@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from studyc.methods.arrays import LEFT_OUT, Ints
+from studyc.models.tokens import Encoded
 from studyc.steps.base import Artifact, Context, Row, Step, warning
 from studyc.steps.capture import Grade
+from studyc.steps.cautions import first_token_message
 from studyc.steps.tokenize import Site, Tokenize
+from studyc.tasks.prompts import Answer
 from studyc.tasks.table import Table, plain
 
 _NOTHING_CORRECT_HINT = (
@@ -25,7 +28,7 @@ class Keep(Step):
 
     table: Table
     texts: tuple[str, ...] | None = None
-    answers: tuple[str, ...] | None = None
+    answers: tuple[Answer, ...] | None = None
     grade: Grade | None = None
     correct_in: tuple[Grade, ...] = ()
     single_token_in: tuple[Tokenize, ...] = ()
@@ -34,7 +37,7 @@ class Keep(Step):
     def compute(self, context: Context) -> Artifact:
         eligible = np.ones(len(self.table.rows), dtype=bool)
         for tokens in self.single_token_in:
-            eligible &= [len(example.answer) == 1 for example in tokens.examples(context)]
+            eligible &= [1 in map(len, each.candidates[::2]) for each in tokens.examples(context)]
         kept = eligible.copy()
         for grade in self.correct_in:
             kept &= [row["correct"] for row in self._grades(grade, eligible, context)]
@@ -46,7 +49,7 @@ class Keep(Step):
                 "example": source_row,
                 "columns": json.dumps({k: plain(c[i]) for k, c in self.table.columns.items()}),
                 "text": self.texts and self.texts[i],
-                "answer": self.answers and self.answers[i],
+                "answer": self.answers and _shown(self.answers[i]),
                 "eligible": eligible[i],
                 "kept": kept[i],
                 **(grades[i] if grades else {}),
@@ -96,13 +99,26 @@ class Select(Step):
     def compute(self, context: Context) -> Artifact:
         keep, examples = context.read(self.keep), self.tokens.examples(context, self.grade)
         kept = keep.arrays["kept"]
-        reaches = np.array([self.site.answer_offset(e) is not None for e in examples])
+        reaches = np.array(list(map(self.site.exists_in, examples)))
         row_of = np.full(len(examples), LEFT_OUT)
         chosen = [examples[index] for index in np.flatnonzero(kept & reaches)]
         row_of[kept & reaches] = number_distinct(map(self.site.prefix, chosen))
-        short = np.count_nonzero(kept & ~reaches)
-        problems = [warning(f"{short:,} answers are too short for this position, and are left out")]
-        return Artifact({"row_of": row_of}, {"warnings": problems if short else []}, keep.reason)
+        problems, first = [], count_first_tokens(self.site, chosen)
+        if lacking := np.count_nonzero(kept & ~reaches):
+            what = "answers are too short" if self.site.field_index is None else "fields are empty"
+            problems.append(warning(f"{lacking:,} {what} for this position, and are left out"))
+        if first:
+            problems.append(warning(first_token_message(first)))
+        tables = {"warnings": problems, "_positions": [{"n_first_token": first}]}
+        return Artifact({"row_of": row_of}, tables, keep.reason)
+
+
+def count_first_tokens(site: Site, examples: Iterable[Encoded]) -> int:
+    return sum(site.exists_in(example) and site.position(example) == 0 for example in examples)
+
+
+def _shown(answer: Answer) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def number_distinct(keys: Iterable[Hashable]) -> Ints:

@@ -55,19 +55,21 @@ class Split(Step):
         identities = np.frombuffer(digests, dtype=np.int64)
         groups = join_groups(self.groups, identities)
         sizes = part_sizes(count := int(groups.max()) + 1, self.validation, self.test)
-        if self.all_tested:
-            sizes = {"train": 0, "validation": 0, "test": count}
-        elif sizes["train"] < 1:
+        reason = None
+        if not self.all_tested and sizes["train"] < 1:
             reason = (
                 f"the examples form {count:,} group{'s' * (count > 1)} once repeated activations "
                 "stay together, which is too few for the `split`"
             )
-            return Artifact(reason=reason)
+        if self.all_tested or reason:
+            sizes = {"train": 0, "validation": 0, "test": count}
         parts = assign_parts(groups, sizes, draws(self.seed, "split"))
         rows = [
             {"example": row, "split": PARTS[p]} for row, p in zip(self.rows, parts, strict=True)
         ]
-        return Artifact({"parts": parts, "identities": identities}, {"splits": rows})
+        arrays = {"parts": parts, "groups": groups, "identities": identities}
+        arrays["examples"] = np.array(self.rows)
+        return Artifact(arrays, {"splits": [] if reason else rows}, reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,10 @@ class Share(Inputs):
     def members(self, context: Context) -> Ints:
         wanted = [PARTS.index(part) for part in self.parts]
         return np.flatnonzero(np.isin(context.read(self.split).arrays["parts"], wanted))
+
+    def source_rows(self, context: Context) -> Ints:
+        """Of all of the task's examples."""
+        return context.read(self.split).arrays["examples"]
 
     def identities(self, context: Context) -> Ints:
         return context.read(self.split).arrays["identities"][self.members(context)]

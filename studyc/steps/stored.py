@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from studyc.models.stored import StoredActivations
 from studyc.steps.base import Artifact, Context, Step
 from studyc.steps.selection import number_distinct
@@ -19,6 +17,6 @@ class Import(Step):
     rows: tuple[int, ...]
 
     def compute(self, context: Context) -> Artifact:
-        activations = self.file.read(self.layer)[np.array(self.rows)]
+        activations = self.file.read(self.layer, self.rows)
         row_of = number_distinct(row.tobytes() for row in activations)
         return Artifact({"activations": activations, "row_of": row_of})

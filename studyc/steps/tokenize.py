@@ -1,19 +1,20 @@
 """Tokenises a task's prompts and answers for one model."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
 from studyc.errors import UserError
+from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
 from studyc.models.queries import Query, Tokens
-from studyc.models.tokens import Encoded, tokenizer_for
+from studyc.models.tokens import NO_TOKEN, Encoded, tokenizer_for
 from studyc.steps.base import Artifact, Context, Row, Step, warning
-from studyc.tasks.prompts import Prompts
+from studyc.tasks.prompts import Answer, Prompts
 
-_PARTS = ("prompt", "fields", "answer", "respelled")
 _MERGES = {
     "space": (
         "the prompt's final space joins the answer's first token, and is read as part of it",
@@ -32,21 +33,28 @@ class Tokenize(Step):
 
     checkpoint: Checkpoint
     prompts: Prompts
-    answers: tuple[str, ...] | None
-    chat: bool
+    answers: tuple[Answer, ...] | None
+    exact: bool
+    chat: Chat | None
     bos: bool | None
 
     def compute(self, context: Context | None = None) -> Artifact:
         tokenizer, texts = tokenizer_for(self.checkpoint), self.prompts.texts
         examples = tokenizer.encode(
-            texts, self.prompts.field_ends, self.answers, chat=self.chat, bos=self.bos
+            texts,
+            self.prompts.field_ends,
+            self.answers,
+            exact=self.exact,
+            chat=self.chat,
+            bos=self.bos,
         )
         self._check_lengths(examples)
-        arrays = {}
-        for part in _PARTS:
-            runs = [getattr(example, part) for example in examples]
-            arrays[part] = np.fromiter(chain.from_iterable(runs), dtype=np.int32)
-            arrays[f"{part}_ends"] = np.cumsum([0, *map(len, runs)])
+        runs = [run for e in examples for run in (e.prompt, e.fields, *e.candidates)]
+        arrays = {
+            "runs": np.fromiter(chain.from_iterable(runs), dtype=np.int32),
+            "ends": np.cumsum([0, *map(len, runs)]),
+            "n_others": np.array([len(example.others) for example in examples]),
+        }
 
         first = examples[0]
         pieces = tokenizer.pieces(first.prompt + first.answer)
@@ -54,22 +62,21 @@ class Tokenize(Step):
             "prompt_tokens": pieces[: len(first.prompt)],
             "answer_tokens": pieces[len(first.prompt) :],
         }
-        return Artifact(arrays, {"token_samples": [sample], "warnings": _merge_warnings(examples)})
+        warnings = [*_merge_warnings(examples), *_leak_warnings(texts, examples)]
+        for name in tokenizer.unread_options(self.chat) if self.chat else ():
+            message = f"the chat template does not read `{name}`"
+            warnings.append(warning(message, "check `chat_options` against the model's page"))
+        return Artifact(arrays, {"token_samples": [sample], "warnings": warnings})
 
     def examples(self, context: Context, grade: Step | None = None) -> list[Encoded]:
-        """With `grade`, each answer is spelled as the model preferred."""
-        arrays = context.read(self).arrays
-        parts = []
-        for part in _PARTS:
-            flat, ends = arrays[part].tolist(), arrays[f"{part}_ends"].tolist()
-            parts.append([tuple(flat[start:end]) for start, end in pairwise(ends)])
-        examples = [Encoded(*example) for example in zip(*parts, strict=True)]
-        for index in () if grade is None else context.read(grade).arrays["respelled"]:
-            examples[index] = respelled(examples[index])
-        return examples
+        """With `grade`, each has the one of its answers and spellings that the model began."""
+        examples = examples_in(context.read(self))
+        if grade is None:
+            return examples
+        return list(map(Encoded.answering, examples, context.read(grade).arrays["chosen"].tolist()))
 
     def _check_lengths(self, examples: list[Encoded]) -> None:
-        lengths = [len(e.prompt) + max(len(e.answer), len(e.respelled)) for e in examples]
+        lengths = [len(e.prompt) + max(map(len, e.candidates)) for e in examples]
         if self.checkpoint.context is not None and max(lengths) > self.checkpoint.context:
             text = self.prompts.texts[int(np.argmax(lengths))]
             raise UserError(
@@ -100,9 +107,14 @@ class Site:
             return 0
         return index % length if -length <= index < length else None
 
+    def exists_in(self, example: Encoded) -> bool:
+        if self.field_index is not None:
+            return example.fields[self.field_index] != NO_TOKEN
+        return self.answer_offset(example) is not None
+
     def position(self, example: Encoded) -> int:
         if self.field_index is not None:
-            return example.fields[self.field_index]
+            return max(0, example.fields[self.field_index])
         return len(example.prompt) - 1 + (self.answer_offset(example) or 0)
 
     def prefix(self, example: Encoded) -> Tokens:
@@ -119,8 +131,13 @@ class Site:
         return Query(context, self.remaining(donor), (self.position(recipient),), whole)
 
 
-def respelled(example: Encoded) -> Encoded:
-    return replace(example, answer=example.respelled, respelled=example.answer)
+def examples_in(artifact: Artifact) -> list[Encoded]:
+    flat, ends = artifact.arrays["runs"].tolist(), artifact.arrays["ends"].tolist()
+    runs = (tuple(flat[start:end]) for start, end in pairwise(ends))
+    return [
+        Encoded(next(runs), next(runs), next(runs), next(runs), others=tuple(islice(runs, count)))
+        for count in artifact.arrays["n_others"].tolist()
+    ]
 
 
 def query_for(example: Encoded, sites: list[Site], *, whole: bool) -> Query:
@@ -131,3 +148,16 @@ def query_for(example: Encoded, sites: list[Site], *, whole: bool) -> Query:
 def _merge_warnings(examples: list[Encoded]) -> list[Row]:
     merges = Counter(example.merge for example in examples if example.merge)
     return [warning(f"in {n:,} examples {_MERGES[m][0]}", _MERGES[m][1]) for m, n in merges.items()]
+
+
+def _leak_warnings(texts: Sequence[str], examples: list[Encoded]) -> Iterator[Row]:
+    """Prompts that end in the same spaces and breaks should end in the same token."""
+    last_tokens: dict[str, set[int]] = defaultdict(set)
+    for text, example in zip(texts, examples, strict=True):
+        if example.answer and (ending := text[len(text.rstrip()) :]) and example.merge != "space":
+            last_tokens[text[-len(ending) - 1 :]].add(example.prompt[-1])
+    if any(len(tokens) > 1 for tokens in last_tokens.values()):
+        yield warning(
+            "the prompt's last token depends on the answer, which a probe there can read from it",
+            "end the prompt with a word or a sign, and not with spaces or line breaks",
+        )

@@ -1,9 +1,12 @@
 """The unembedding of each example's answer token, which the `answer` setting removes."""
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import dropwhile, takewhile
 
 import numpy as np
 
+from studyc.models.tokens import tokenizer_for
 from studyc.steps.base import Artifact, Context, ModelStep
 from studyc.steps.capture import Grade
 from studyc.steps.tokenize import Site, Tokenize
@@ -19,7 +22,16 @@ class Unembedding(ModelStep):
 
     def compute(self, context: Context) -> Artifact:
         examples = self.tokens.examples(context, self.grade)
-        predicted = [example.answer[self.site.answer_offset(example) or 0] for example in examples]
+        decode = cache(tokenizer_for(self.weights.checkpoint).decode)
+        answers = [
+            tuple(dropwhile(lambda token: not decode((token,)).strip(), rest[:-1])) + rest[-1:]
+            for rest in map(self.site.remaining, examples)
+        ]
+        # What every answer begins with tells none from another, so its removal would show nothing.
+        distinct = set(answers)
+        shared = len(list(takewhile(lambda at: len(set(at)) == 1, zip(*distinct, strict=False))))
+        shared *= len(distinct) > 1
+        predicted = [answer[min(shared, len(answer) - 1)] for answer in answers]
         tokens, index = np.unique(predicted, return_inverse=True)
         vectors = context.model(self.weights).unembedding(tokens.tolist())
         return Artifact({"vectors": vectors, "index": index})

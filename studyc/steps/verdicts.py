@@ -1,11 +1,14 @@
 """Joins a probe's stages into verdicts. It comes last, since Tier A's test spans cells."""
 
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from typing import Any
 
 from studyc.methods.arrays import q_values
+from studyc.spec.probes import Setting
 from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.causal_use import CausalUse
-from studyc.steps.cautions import cautions_of
+from studyc.steps.cautions import cautions_of, cautions_of_examples
 from studyc.steps.decodability import Decodability
 from studyc.steps.exports import Export
 from studyc.steps.ownership import Ownership
@@ -30,7 +33,7 @@ class VerdictRule:
 
 @dataclass(frozen=True, eq=False)
 class StrictClaims(Inputs):
-    shape: StrictShape
+    shape: StrictShape | None
     ownership: StrictOwnership | None
     causal_use: StrictCausalUse | None
 
@@ -41,6 +44,8 @@ class Claims(Inputs):
 
     cell: int
     rule: VerdictRule
+    setting: Setting
+    selection: Step
     probe: Decodability
     shape: Shape | None
     tier: Tier | None
@@ -60,6 +65,19 @@ class Claims(Inputs):
     def export(self) -> Export:
         return Export(tuple(filter(None, (self.probe, self.shape))))
 
+    def without(self, missing: Set[Step]) -> "Claims":
+        def finished(claims: Any) -> Any:
+            lost = [
+                name for name, x in vars(claims).items() if isinstance(x, Step) and x in missing
+            ]
+            return replace(claims, **dict.fromkeys(lost))
+
+        if missing.isdisjoint(self.steps):
+            return self
+        rest: Claims = finished(self)
+        strict = self.strict and finished(self.strict)
+        return replace(rest, strict=strict, untested=(*self.untested, "a step failed"))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verdicts(Step):
@@ -67,6 +85,10 @@ class Verdicts(Step):
     version = 3
 
     cells: tuple[Claims, ...]
+
+    def without(self, missing: Set[Step]) -> Step | None:
+        cells = tuple(c.without(missing) for c in self.cells if c.probe not in missing)
+        return replace(self, cells=cells) if cells else None
 
     def compute(self, context: Context) -> Artifact:
         tested = {
@@ -79,12 +101,13 @@ class Verdicts(Step):
         tables: dict[str, list[Row]] = {"verdicts": [], "cautions": [], "comparisons": []}
         for claims in self.cells:
             row = _verdict(claims, q_of.get(claims), context)
-            if row["decodable"]:
-                cautions = _cautions(claims, row, context)
-                strict, comparisons = _strict_verdict(claims, row, context)
-                row |= strict | {"cautions": [each["caution"] for each in cautions]}
-                row["weights"] = claims.export.file(context.digest)
+            cautions = _cautions(claims, row, context)
+            if cautions or row["decodable"]:
+                row["cautions"] = [each["caution"] for each in cautions]
                 tables["cautions"] += [{"cell": claims.cell} | each for each in cautions]
+            if row["decodable"]:
+                strict, comparisons = _strict_verdict(claims, row, context)
+                row |= strict | {"weights": claims.export.file(context.digest)}
                 tables["comparisons"] += [{"cell": claims.cell} | each for each in comparisons]
             tables["verdicts"].append(row)
         return Artifact(tables=tables)
@@ -95,13 +118,21 @@ def _read(context: Context, *steps: Step | None) -> list[Artifact]:
 
 
 def _cautions(claims: Claims, published: Row, context: Context) -> list[Row]:
-    shape, ownership = _read(context, claims.shape, claims.ownership)
-    return list(
+    selection, shape, ownership = _read(context, claims.selection, claims.shape, claims.ownership)
+    cautions = list(
+        cautions_of_examples(
+            n_first_token=selection.row("_positions").get("n_first_token", 0),
+            n_clashing=published["n_clashing"],
+        )
+    )
+    if not published["decodable"]:
+        return cautions
+    return cautions + list(
         cautions_of(
             n_values=published["n_values"],
             fit=shape.row("shape_fits"),
             removal=ownership.row("removals"),
-            answer_removed=claims.probe.data.view.setting == "answer",
+            answer_removed=claims.setting == "answer",
             little_removed=claims.rule.strict_inherited_share,
         )
     )
@@ -127,6 +158,7 @@ def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:
         "cell": claims.cell,
         "n_examples": sizes["n_examples"],
         "n_values": sizes["n_values"],
+        "n_clashing": sizes["n_clashing"],
         "imbalanced": imbalance and imbalance > claims.rule.imbalance_ratio,
         "decodable": None if rank is None else rank > 0,
         "probe_rank": rank,
@@ -136,16 +168,16 @@ def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:
     }
     reasons = [probe.reason or shape.reason]
     if fit.get("selected"):
-        grade, shortfall = _grade(tier, q_value, claims.rule)
+        grade, shortfall = _grade(tier, q_value, claims.rule) if claims.tier else ({}, None)
         row |= grade | _causal_columns(causal_use, claims.rule)
         row |= {"shape": fit["named_shape"]} | {k: fit.get(k) for k in ("period", "second_period")}
         if removal := ownership.row("removals"):
             row["ownership"] = "owned" if removal["owned"] else "inherited"
         reasons = [shortfall, ownership.reason, *claims.untested]
-    elif fit:
+    elif fit and claims.tier:
         row["tier"] = "C" if tier.row("dimensions")["agree"] else "D"
-    elif claims.shape is None and rank:
-        reasons = list(claims.untested)
+    elif rank and None in (claims.shape, claims.tier):
+        reasons += claims.untested
 
     passed = [
         row["decodable"],

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from studyc.errors import UserError, suggest
 from studyc.spec.concept import Concept
-from studyc.tasks.table import Column, plain
+from studyc.spec.values import Date
+from studyc.tasks.table import Column, is_nested, plain
 
 EMPTY = -1
 Describe = Callable[[int], str]
@@ -38,15 +39,18 @@ class Coding:
 
 
 def code(concept: Concept, column: Column, describe: Describe) -> Coding:
+    if any(map(is_nested, column)):
+        column = [None if cell is None else str(cell) for cell in column]
     if concept.order is not None:
         return _ordered(concept.order, column, describe)
-    values = [plain(cell) for cell in column]
     if concept.kind == "continuous" or concept.bins:
-        check_numbers(column, describe)
-        return _binned(concept.bins, np.array(values, dtype=float))
+        return _binned(concept.bins, numbers_of(column, describe))
+    values: list[Any] = [plain(cell) for cell in column]
     if any(isinstance(value, str) for value in values):
         texts = [None if cell is None else str(cell) for cell in column]
         labels = sorted({text for text in texts if text is not None})
+        if all(isinstance(value, Date | None) for value in values):
+            return _dated(values)
         return Coding(_indices(texts, labels), tuple(labels), None)
 
     for index, value in enumerate(values):
@@ -62,16 +66,27 @@ def code(concept: Concept, column: Column, describe: Describe) -> Coding:
     return Coding(_indices(values, levels), tuple(labels), positions, tuple(levels))
 
 
-def check_numbers(column: Column, describe: Describe) -> None:
-    for index, value in enumerate(map(plain, column)):
+def numbers_of(column: Column, describe: Describe) -> NDArray[np.float64]:
+    """NaN where a cell is empty. A date counts days."""
+    values = [cell.days if isinstance(cell, Date) else plain(cell) for cell in column]
+    for index, value in enumerate(values):
         if isinstance(value, float) and math.isinf(value):
             raise UserError(f"{describe(index)} is infinite", "leave it out with `where`")
-    texts = [(i, x) for i, x in enumerate(map(plain, column)) if isinstance(x, str)]
+    texts = [(i, str(x)) for i, x in enumerate(values) if isinstance(x, str | list | dict)]
     if texts:
         # One word makes a whole column text, so look for that word.
         index, text = next((pair for pair in texts if not _is_numeral(pair[1])), texts[0])
         hint = 'only an empty cell is empty; for a decimal comma, set `decimal: ","`'
         raise UserError(f"it needs numbers, but {describe(index)} gives {text!r}", hint)
+    return np.array(values, dtype=float)
+
+
+def _dated(values: list[Date | None]) -> Coding:
+    """In the order of time: whole days by their number, and other times by their rank."""
+    dates = sorted({date for date in values if date is not None}, key=lambda date: date.days)
+    days = np.array([date.days for date in dates])
+    positions = np.arange(len(days), dtype=float) if (days % 1).any() else days
+    return Coding(_indices(values, dates), tuple(map(str, dates)), positions)
 
 
 def _is_numeral(text: str) -> bool:
@@ -113,7 +128,7 @@ def _indices(values: Sequence[Any], levels: Sequence[Any]) -> NDArray[np.int64]:
 
 def _ordered(order: tuple[Any, ...], column: Column, describe: Describe) -> Coding:
     labels = tuple(map(str, order))
-    by_value = {plain(item): i for i, item in enumerate(order)} | {None: EMPTY}
+    by_value: dict[Any, int] = {plain(item): i for i, item in enumerate(order)} | {None: EMPTY}
     by_text = {label: i for i, label in enumerate(labels)}
     codes = []
     for index, cell in enumerate(column):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,12 @@ from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.probes import CentroidProbe
 from studyc.spec.study import Study, Task
 from studyc.tasks import names
-from studyc.tasks.concepts import EMPTY, Coding, check_numbers
+from studyc.tasks.concepts import EMPTY, Coding, numbers_of
 from studyc.tasks.evaluation import Evaluator, Reported
 from studyc.tasks.files import read_table
 from studyc.tasks.names import Definition
-from studyc.tasks.prompts import Prompts, fill, required_texts
-from studyc.tasks.table import Column, Table, from_grid, from_rows, plain
+from studyc.tasks.prompts import Answer, Prompts, answers_of, fill, required_texts
+from studyc.tasks.table import Column, Table, from_grid, from_rows, is_nested, plain
 from studyc.tasks.targets import Target, target_of
 
 Ints = NDArray[np.int64]
@@ -28,10 +29,12 @@ Ints = NDArray[np.int64]
 @dataclass(frozen=True, eq=False)
 class Dataset:
     table: Table
+    stored: Table
+    """The columns that go to the database."""
     source_rows: int
     """The number of examples before `where` and `sample`."""
     prompts: dict[str, Prompts]
-    answers: tuple[str, ...] | None
+    answers: tuple[Answer, ...] | None
     concepts: dict[str, Coding]
     """Those that a centroid probe can take."""
     targets: dict[str, Target]
@@ -73,11 +76,18 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
 
     prompts, answers, codings = {}, None, {}
     for variant, template in task.prompt.items():
-        with _reporting((*at, "prompt", variant), findings):
-            prompts[variant] = fill(template, evaluator)
+        with _reporting(here := (*at, "prompt", variant), findings):
+            prompts[variant] = fill(template, evaluator, partial(findings.warn, here))
+    for field in re.findall(r"\{(\w+)\}", task.system or ""):
+        if field in table.columns or field in defined:
+            message = f"`{{{field}}}` is not filled in: a system message is plain text"
+            findings.warn((*at, "system"), message, "move it to the prompt")
     if task.answer is not None:
         with _reporting((*at, "answer"), findings):
-            answers = tuple(required_texts("answer", evaluator))
+            answers = answers_of(evaluator)
+            longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
+            listed = sum(len(each) for each in answers if isinstance(each, tuple))
+            limits.TEXT.check(listed * longest, "a prompt before each listed answer")
     groups, held = np.arange(len(table.rows)), {}
     if task.split.by is not None:
         with _reporting((*at, "split", "by"), findings):
@@ -88,7 +98,7 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
         subject = study.naming(name, key)
         with _reporting(here, findings):
             if concept.lacks_bins:
-                check_numbers(evaluator.column(key), table.describe)
+                numbers_of(evaluator.column(key), table.describe)
                 if not probes and not _is_tested_on(study, name):
                     hint = "add a `linear` probe, or give it `bins`"
                     findings.warn(here, f"no probe takes `{key}`", hint)
@@ -107,8 +117,9 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                 )
             if concept.roles:
                 held[key] = _held_fixed(concept.role_names, defined, table)
+    stored = table if task.examples.store == "all" else table.only(_wanted(task, at, defined))
     return Dataset(
-        table, len(source.rows), prompts, answers, codings, targets, binned, groups, held
+        table, stored, len(source.rows), prompts, answers, codings, targets, binned, groups, held
     )
 
 
@@ -146,6 +157,11 @@ def _parts_are_known(task: Task) -> bool:
     return parts | (roles & set(task.concepts)) <= coded
 
 
+def _wanted(task: Task, at: KeyPath, defined: dict[str, Definition]) -> set[str]:
+    """The columns of its source that a task reads."""
+    return {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
+
+
 def _read_source(
     task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings
 ) -> Table:
@@ -156,8 +172,8 @@ def _read_source(
     elif spec.rows is not None:
         table = from_rows(spec.rows)
     else:
-        table = read_table(spec, lambda text: findings.warn((*at, "examples", "file"), text))
-        wanted = {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
+        wanted, warn = _wanted(task, at, defined), partial(findings.warn, (*at, "examples", "file"))
+        table = read_table(spec, wanted, warn)
         called = names.match_headings(list(table.columns), wanted)
     columns: dict[str, Column] = {}
     for heading, column in table.columns.items():
@@ -176,6 +192,8 @@ def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -
     if text := next((x for x in passes if isinstance(x, str)), None):
         hint = f"compare it, as in `x == {text!r}`"
         raise evaluator.fail(here, f"`where` gives the text {text!r}, not true or false", hint)
+    if any(map(is_nested, passes)):
+        raise evaluator.fail(here, "`where` gives a list, not true or false", "try `len(x) > 0`")
     if not any(passes):
         raise evaluator.fail(here, "`where` keeps no example", "check it against the columns")
     if undecided := passes.count(None):

@@ -1,6 +1,7 @@
 """Computes a task's derived columns, each when it is first read."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from studyc.errors import UserError
@@ -12,7 +13,9 @@ from studyc.spec.study import Task
 from studyc.tasks import concepts
 from studyc.tasks.concepts import EMPTY, Coding
 from studyc.tasks.names import Definition
-from studyc.tasks.table import Column, Table, Value, plain
+from studyc.tasks.table import Column, Scalar, Table, Value, as_cell, is_nested, plain
+
+_NESTED_COST = 8  # an item of a list takes about so many times the memory of its text
 
 
 class Reported(Exception):
@@ -67,18 +70,24 @@ class Evaluator:
         if expression.bare_name in names:
             return self.column(names[0])  # keeps the source's spelling
 
+        if expression.listed_names and set(expression.listed_names) <= set(names):
+            return list(map(list, zip(*map(self.column, expression.listed_names), strict=True)))
+
         columns = [[plain(cell) for cell in self.column(name)] for name in names]
         rows = list(zip(*columns, strict=True)) if names else [()] * len(self.table.rows)
         # `a % 10` has as many distinct inputs as `a` has values. Types keep 1 from True.
-        keys = [(row, *map(type, row)) for row in rows]
+        keys: Sequence[Any] = [(row, *map(type, row)) for row in rows]
+        if any(is_nested(cell) for column in columns for cell in column):
+            keys = range(len(rows))
         results: dict[Any, Value] = {}
         characters = 0
         for index, key in enumerate(keys):
             if key not in results:
                 values = dict(zip(names, rows[index], strict=True))
                 results[key] = self._apply(expression, values, definition.at, index)
-            if isinstance(text := results[key], str):
-                limits.TEXT.check(characters := characters + len(text), "this")
+            if isinstance(made := results[key], str | list | dict):
+                size = len(made) if isinstance(made, str) else _NESTED_COST * len(str(made))
+                limits.TEXT.check(characters := characters + size, "this")
         return [results[key] for key in keys]
 
     def fail(self, at: KeyPath, message: str, hint: str | None = None) -> Reported:
@@ -106,10 +115,10 @@ class Evaluator:
         too_large = isinstance(result, int) and result.bit_length() > 1000
         if too_large or (isinstance(result, float) and not math.isfinite(result)):
             raise self.fail(at, f"`{expression.text}` overflows on {self.table.describe(index)}")
-        if not isinstance(result, Value):
+        if not isinstance(result, Scalar | list | tuple | dict):
             message = f"`{expression.text}` gives a {type(result).__name__}"
-            raise self.fail(at, message, "an expression must give a number, a boolean or text")
-        return None if result == "" else result
+            raise self.fail(at, message, "it must give a number, a boolean, text or a list")
+        return plain(as_cell(result))
 
     def _joint_values(self, name: str) -> Column:
         coding = self.coding(name)

@@ -13,6 +13,8 @@ from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.expressions import FUNCTIONS, Expression, template_fields
 from studyc.spec.study import Task
 
+HEADER_HINT = "if the file has no header, name its columns with `header: [...]`"
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -131,7 +133,11 @@ def check_names(
     structured = {name for name, concept in task.concepts.items() if concept.roles}
     # A name whose own entry is at fault has been reported there.
     excused = {*task.concepts} if not findings.is_damaged(at) else _written_names(at, findings)
-    for name, here in uses(task, at, defined):
+    used, examples = uses(task, at, defined), task.examples
+    # A header that names nothing which the study reads may well be the first row of data.
+    headless = examples.file_format in ("csv", "tsv") and not examples.header
+    advice = f"; {HEADER_HINT}" if headless and set(columns).isdisjoint(dict(used)) else ""
+    for name, here in used:
         in_expression = here[2] != "prompt" and here[2:] != ("concepts", name)
         by_name = here[2:] == ("split", "by") or (here[2], *here[4:]) == ("concepts", "roles")
         is_global = name in task.constants or name in FUNCTIONS
@@ -142,14 +148,14 @@ def check_names(
             findings.error(here, f"`{name}` is structured, and has no one value", "name a role")
         elif here[2:] == ("concepts", name):
             message = f"the concept `{name}` has no `value`, and no column has its name"
-            findings.error(here, message, suggest(name, columns, "columns"), at_key=True)
+            findings.error(here, message, suggest(name, columns, "columns") + advice, at_key=True)
         elif name not in excused or here[2] == "split":
             what = f"unknown name `{name}`" if in_expression else f"`{{{name}}}` is no column"
             known = fields
             if in_expression:
                 typable = (f if f.isidentifier() else without_signs(f) for f in fields)
                 known = [*(typable if task.examples.file else fields), *task.constants]
-            findings.error(here, what, suggest(name, known, "columns and concepts"))
+            findings.error(here, what, suggest(name, known, "columns and concepts") + advice)
     return sound
 
 

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from studyc.spec.concept import Concept
 from studyc.spec.study import SQUARES
-from studyc.tasks.concepts import EMPTY, Coding
+from studyc.tasks.concepts import EMPTY, Coding, numbers_of
 from studyc.tasks.evaluation import Evaluator
 from studyc.tasks.othello.games import COLOURS
 from studyc.tasks.othello.rules import CENTRE
-from studyc.tasks.table import plain
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ BOARD_STRUCTURE = Structure(sum(SQUARES, ()), COLOURS, COLOURS, (8, 8), CENTRE)
 def target_of(name: str, concept: Concept, evaluator: Evaluator, *, binned: bool) -> Target:
     """A continuous concept gives its numbers, unless its bins are asked for."""
     if concept.kind == "continuous" and not binned:
-        numbers = np.array([[plain(cell)] for cell in evaluator.column(name)], dtype=float)
+        numbers = numbers_of(evaluator.column(name), evaluator.table.describe)[:, None]
         return Target(Structure(("",), (), ()), numbers, ~np.isnan(numbers[:, 0]))
     roles = concept.role_names or (name,)
     codings = [evaluator.coding(role) for role in roles]

@@ -264,7 +264,8 @@ def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path,
     config = AutoConfig.from_pretrained(world[0] / "model")
     monkeypatch.setattr(AutoConfig, "from_pretrained", lambda *_, **__: config)
     monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda _, file, revision: f"{commits[revision]}/{file}"
+        "huggingface_hub.hf_hub_download",
+        lambda _, file, revision: f"{commits.get(revision)}/{file}",
     )
 
     def keys(revision):

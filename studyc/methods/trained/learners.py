@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from studyc.methods.arrays import LEFT_OUT
+from studyc.methods.arrays import LEFT_OUT, Ints
 from studyc.methods.trained.readout import Design, Readout
+from studyc.methods.trained.ridge import fit_ridge
 from studyc.methods.trained.rule import TrainingRule
 
 State = tuple[Mapping[str, NDArray[Any]], dict[str, Any]]
@@ -37,7 +38,8 @@ class Learner:
             self.scale = spread.sqrt().clamp(min=spread.sqrt().mean())
         self._start(torch.Generator().manual_seed(seed))
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
+    def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
+        """`groups` numbers the examples that are not independent of each other."""
         raise NotImplementedError
 
     def review(self, x: Tensor, y: Tensor, *, epoch_ends: bool) -> None:
@@ -104,7 +106,7 @@ class Descent(Learner):
         self._steps = self._epochs = self._improved_at = 0
         self._best_loss = self._loss_to_beat = math.inf
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
+    def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
         # Every probe is a linear one in the end, so the costly part of the gradient is the same
         # two products for all. Autograd only carries it on to the factors.
         x, weights = self._standard(x), _effective(self.parameters)
@@ -158,7 +160,8 @@ class Descent(Learner):
         arrays, self.record = dict(state[0]), dict(state[1])
         for name in _COUNTERS:
             setattr(self, name, type(getattr(self, name))(arrays[name].item()))
-        found = {name: torch.tensor(x, device=self.centre.device) for name, x in arrays.items()}
+        device = self.centre.device
+        found = {k: torch.tensor(x, device=device) for k, x in arrays.items() if k not in _COUNTERS}
         for name, part in self.parameters.items():
             part.copy_(found[name])
             if f"step {name}" in found:  # an unused bias has no moments
@@ -192,7 +195,7 @@ class MeanDifference(Learner):
         self._counts = torch.zeros(shape, dtype=torch.float64)
         self._sums = torch.zeros((*shape, len(self.centre)), dtype=torch.float64)
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
+    def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
         members = torch.nn.functional.one_hot(y.cpu(), self.design.fillers).double()
         self._counts += members.sum(0)
         self._sums += torch.einsum("nrf,nd->rfd", members, self._standard(x).cpu().double())
@@ -215,32 +218,29 @@ class MeanDifference(Learner):
 
 
 class Ridge(Learner):
-    """Least squares in closed form, with the penalty that does best on validation."""
+    """Least squares in closed form, with the penalty that cross-validation chooses."""
 
     def _start(self, generator: torch.Generator) -> None:
-        self._rows: list[tuple[Tensor, Tensor]] = []
+        self._rows: list[tuple[Tensor, Tensor, Tensor]] = []
 
-    def learn(self, x: Tensor, y: Tensor) -> None:
-        self._rows.append((self._standard(x), y[:, 0]))
+    def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
+        if groups is None:
+            groups = np.arange(len(x)) + sum(len(row[0]) for row in self._rows)
+        self._rows.append((self._standard(x).cpu(), y[:, 0].cpu(), torch.from_numpy(groups)))
 
     def review(self, x: Tensor, y: Tensor, *, epoch_ends: bool) -> None:
         if not epoch_ends:
             return
-        inputs, numbers = (torch.cat(part).double() for part in zip(*self._rows, strict=True))
+        inputs, numbers, groups = map(torch.cat, zip(*self._rows, strict=True))
         self._rows.clear()
-        self._offset = numbers.mean() * self.design.bias  # the inputs are centred if it has one
-        left, strengths, right = torch.linalg.svd(inputs, full_matrices=False)
-        unit = (strengths.square().sum() / inputs.shape[1]).clamp(min=1e-300)
-        penalties = inputs.new_tensor(self.rule.ridge_penalties)
-        shrunk = strengths / (strengths.square() + unit * penalties[:, None])
-        candidates = (shrunk * (left.T @ (numbers - self._offset))) @ right
-        errors = (self._standard(x).double() @ candidates.T + self._offset - y).square().mean(0)
-        best = int(errors.argmin())
-        self._weights, self.done = candidates[best], True
-        self.record = {"penalty": penalties[best].item(), "validation_loss": errors[best].item()}
+        penalties, bias = self.rule.ridge_penalties, self.design.bias
+        fit = self._fit = fit_ridge(inputs.double(), numbers.double(), groups, penalties, bias=bias)
+        errors = self._standard(x).cpu().double() @ fit.weights + fit.offset - y[:, 0].cpu()
+        self.record = {"penalty": fit.penalty, "validation_loss": errors.square().mean().item()}
+        self.done = True
 
     def readout(self) -> Readout:
-        return self._folded(self._weights[None, None], self._offset.view(1, 1), {})
+        return self._folded(self._fit.weights[None, None], self._fit.offset.view(1, 1), {})
 
 
 LEARNERS: dict[str, Callable[[Design, TrainingRule, Tensor, int], Learner]] = {

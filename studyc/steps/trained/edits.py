@@ -69,6 +69,8 @@ class AnswerEditor(Inputs):
     target: Values
     share: Share
     held: Ints
+    answers: Ints
+    """Numbers the examples' answers."""
 
     def draw(self, context: Context, changed: int, count: int, rng: np.random.Generator) -> Edits:
         tokens, site = self.prefixes.tokens, self.prefixes.site
@@ -80,7 +82,7 @@ class AnswerEditor(Inputs):
         changes, others = draw_counterparts(
             target.arrays["values"],
             held=number_distinct(zip(self.held, written, strict=True)),
-            answers=number_distinct(tokens.answers or ()),
+            answers=self.answers,
             recipients=np.intersect1d(usable, self.share.members(context)),
             donors=usable,
             changed=changed,
@@ -97,7 +99,7 @@ class AnswerEditor(Inputs):
             right = [tokenizer.is_correct(queries[edit], tuple(row)) for row in predicted.tolist()]
             return 1 - np.array(right, dtype=np.int64)
 
-        rows = np.array(self.share.split.rows)[changes.examples]
+        rows = self.share.source_rows(context)[changes.examples]
         changes = Changes(rows, changes.roles, changes.before, changes.after)
         return Edits(changes, queries, lambda logits: logits.max(-1).indices, errors)
 

@@ -16,7 +16,7 @@ from studyc.steps.synthetic import RandomCode
 from studyc.steps.views import View
 from studyc.tasks.othello.collection import Collection
 from studyc.tasks.othello.games import Games
-from studyc.tasks.splits import Part
+from studyc.tasks.splits import PARTS, Part
 from studyc.tasks.targets import BOARD_STRUCTURE
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Sample:
     """False for an example whose activation the probe has met before."""
     examples: Ints
     """Each one's row in its source; of a position, the number of moves that led to it."""
+    groups: Ints | None = None
+    """Numbers the examples of a table that a split keeps together."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +70,9 @@ class TableFeed(Inputs):
         return np.intersect1d(members, np.flatnonzero(usable))
 
     def why_empty(self, context: Context) -> str | None:
-        steps = self.view.selection, self.share.split
+        # A task that is only tested on needs no split, whatever else trains on it.
+        steps = [self.view.selection, *([] if self.share.parts == PARTS else [self.share.split])]
+        steps += [] if self.met is None else [self.met.split]
         if reason := next(filter(None, (context.read(step).reason for step in steps)), None):
             return reason
         if not self.members(context).size:
@@ -88,11 +92,13 @@ class TableFeed(Inputs):
 
         activations, members = context.hold(self.view.activations, load), self.members(context)
         values = context.read(self.target).arrays["values"][members]
-        fresh, rows = np.ones(len(members), dtype=bool), np.array(self.share.split.rows)[members]
+        fresh, rows = np.ones(len(members), dtype=bool), self.share.source_rows(context)[members]
         if self.met is not None:
             identities = context.read(self.share.split).arrays["identities"][members]
             fresh = ~np.isin(identities, self.met.identities(context))
         shuffled = _shuffled(values, fresh, draws(self.seed, "shuffle", self.share.parts))
+
+        groups = context.read(self.share.split).arrays["groups"][members]
 
         def read(at: Ints, layers: Set[int]) -> dict[int, "Tensor"]:
             return dict.fromkeys(layers, activations[members[at]])
@@ -102,7 +108,9 @@ class TableFeed(Inputs):
             draws(self.seed, "order", epoch).shuffle(order)
         # Even batches: a last one of two examples would jolt the weights just before a validation.
         for at in np.array_split(order, -(-len(order) // (size or len(order)))):
-            yield Sample(partial(read, at), values[at], shuffled[at], fresh[at], rows[at])
+            yield Sample(
+                partial(read, at), values[at], shuffled[at], fresh[at], rows[at], groups[at]
+            )
 
 
 @dataclass(frozen=True, eq=False)

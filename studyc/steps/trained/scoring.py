@@ -12,8 +12,9 @@ from studyc.methods.arrays import LEFT_OUT, Ints
 from studyc.methods.trained.geometry import principal_components
 from studyc.methods.trained.readout import Singles
 from studyc.steps.base import Artifact, Context, Row, Step
+from studyc.steps.cautions import first_token_message
 from studyc.steps.exports import Export
-from studyc.steps.trained.feeds import GameFeed, Sample
+from studyc.steps.trained.feeds import GameFeed, Sample, TableFeed
 from studyc.steps.trained.training import FedStep, Train, by_feed
 from studyc.steps.views import leading_axes
 from studyc.tasks.targets import Structure
@@ -66,6 +67,10 @@ class _Tally:
         self.width = self.probe.weights.shape[-1]
         self.tables: dict[str, list[Row]] = {"predictions": []}
         self.n_test = self.n_repeats = 0
+        self.caution = None
+        if isinstance(step.feed, TableFeed):
+            first = context.read(step.feed.view.selection).row("_positions").get("n_first_token")
+            self.caution = first_token_message(first) if first else None
 
     def artifact(self) -> Artifact:
         if not self.n_test:
@@ -79,8 +84,9 @@ class _Tally:
             "converged": training.get("converged"),
             "weights": self.file,
         }
-        scores = [row | self._scores()]
-        return Artifact(tables=self.tables | {"scores": scores})
+        row |= self._scores()
+        row["reason"] = "; ".join(filter(None, (row.get("reason"), self.caution))) or None
+        return Artifact(tables=self.tables | {"scores": [row]})
 
     def _meet(self, sample: Sample) -> None:
         self.n_test += int(sample.fresh.sum())

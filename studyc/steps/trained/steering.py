@@ -19,6 +19,8 @@ class Steer(ModelStep):
     batched_over = ("probe", "concept", "widths", "roles_changed")
 
     probes: tuple[Train, ...]
+    layers: tuple[int, ...]
+    """The layer of each probe."""
     structure: Structure
     validation: Editor
     test: Editor
@@ -53,7 +55,7 @@ class Steer(ModelStep):
                 chosen[directions, "fixed"] = self.scales[best]
 
         shared = {
-            "layers": [probe.layer for probe in self.probes],
+            "layers": list(self.layers),
             "path": " and ".join(sorted(paths)),
         }
         rows = [
@@ -76,19 +78,19 @@ class Steer(ModelStep):
 
     def _sweep(self, context: Context, edits: Edits, kind: str) -> Sweep:
         changes = edits.changes.roles, edits.changes.before, edits.changes.after
-        directions = np.stack([p.readout(context).edit_directions(*changes) for p in self.probes])
+        readouts = [probe.readout(context) for probe in self.probes]
+        directions = np.stack([readout.edit_directions(*changes) for readout in readouts])
         if kind == "random":
             directions = randomly_turned(directions, draws(self.seed, "turn", self.roles_changed))
-        return Sweep(directions, self.scales, rescaled=bool(self.probes[0].design.embeddings))
+        return Sweep(directions, self.scales, rescaled=bool(readouts[0].factors))
 
     def _trial(self, context: Context, edits: Edits, paths: set[str]) -> Trial:
-        layers = tuple(probe.layer for probe in self.probes)
         norms = [context.read(probe).row("trainings")["mean_norm"] for probe in self.probes]
         units = np.reshape(norms, (-1, 1, 1, 1)) if self.relative else 1
 
         def trial(examples: Ints, directions: Floats, amounts: Floats) -> Ints:
             shifts = Shifts(
-                layers, directions.astype(np.float32), (units * amounts).astype(np.float32)
+                self.layers, directions.astype(np.float32), (units * amounts).astype(np.float32)
             )
             queries = [edits.queries[index] for index in examples]
             outputs, path = context.model(self.weights).steer(queries, shifts, edits.read)

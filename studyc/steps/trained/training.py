@@ -77,6 +77,8 @@ class Train(FedStep):
 
 
 class _Run:
+    """`first` stands only for what all steps of one feed have in common."""
+
     def __init__(self, steps: Sequence[Train], context: Context) -> None:
         import torch
 
@@ -105,13 +107,16 @@ class _Run:
         ]
         self.held_x = {n: torch.cat([x.pop(n)[fresh] for (x, _), fresh in parts]) for n in layers}
         self.held_y = [torch.cat([y[k][fresh] for (_, y), fresh in parts]) for k in (0, 1)]
-        if self.first.design.fit == "descent":
+        self.taught_y = self.held_y
+        if reference.values.dtype.kind == "i":
             # The loss on a filler that training lacks only grows, and would stop the other roles.
             taught = torch.zeros(
                 self.first.design.fillers, self.first.design.roles, dtype=torch.bool
             )
             taught = taught.scatter(0, torch.from_numpy(reference.values), True)
-            self.held_y = [y.where(taught.to(y.device).gather(0, y), LEFT_OUT) for y in self.held_y]
+            self.taught_y = [
+                y.where(taught.to(y.device).gather(0, y), LEFT_OUT) for y in self.held_y
+            ]
         self.counts = np.zeros((self.first.design.roles, self.first.design.fillers), dtype=np.int64)
         self.n_train = 0
 
@@ -144,12 +149,10 @@ class _Run:
             return
         x, y = self._read(sample, {step.layer for step in due})
         for step in due:
-            learner, held = (
-                self.learners[step],
-                (self.held_x[step.layer], self.held_y[step.shuffled]),
-            )
-            learner.learn(x[step.layer], y[step.shuffled])
-            learner.review(*held, epoch_ends=epoch_ends)
+            learner = self.learners[step]
+            held_y = self.taught_y if step.design.fit == "descent" else self.held_y
+            learner.learn(x[step.layer], y[step.shuffled], sample.groups)
+            learner.review(self.held_x[step.layer], held_y[step.shuffled], epoch_ends=epoch_ends)
             self.reached[step] = place[0], place[1] + 1
             if learner.done:
                 yield step, self._artifact(step, self.learners.pop(step))
@@ -189,6 +192,6 @@ class _Run:
         if not np.isfinite(readout.weights).all():
             return Artifact(reason="training diverged: lower `learning_rate`, or `standardize`")
         row = learner.record | {"n_train": self.n_train}
-        row["mean_norm"] = reference.double().norm(dim=1).mean().item()
+        row["mean_norm"] = reference.cpu().double().norm(dim=1).mean().item()
         arrays = {"centre": learner.centre.cpu().numpy(), "counts": self.counts}
         return Artifact(readout.arrays | arrays, {"trainings": [row]})
