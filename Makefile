@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs bench faults gpu oldest
+.PHONY: setup demo test lint docs bench faults gpu oldest architectures
 
 setup: .venv/.installed
 
@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/studyc run studies/quickstart.yaml
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
@@ -31,6 +31,9 @@ faults: setup
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.oversized
 
+architectures: setup
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.architectures --write
+
 # Installs and downloads nothing. DEVICE=cpu or DEVICE=simulated tries it without a GPU.
 DEVICE ?= gpu
 AT_HAND := $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
@@ -39,7 +42,7 @@ gpu:
 	HF_HUB_OFFLINE=1 $(AT_HAND) -m benchmarks.device_speed --device $(DEVICE:simulated=cpu)
 
 oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -n 2 --dist loadfile
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -407,3 +407,31 @@ def full_study(folder):
         "interventions": {"edit": {"probes": ["tpr"], "scales": [1, 2], "examples": 4}},
         "thresholds": QUICK | {"min_examples_per_value": 5, "max_steps": 10},
     }
+
+
+def assert_tables_close(found, expected, tolerance=1e-4, path=()):
+    """Nested mappings and lists are equal, but for rounding in their numbers."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), path
+        for key in expected:
+            assert_tables_close(found[key], expected[key], tolerance, (*path, key))
+    elif isinstance(expected, list | tuple):
+        assert len(found) == len(expected), path
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_tables_close(*pair, tolerance, (*path, index))
+    elif isinstance(expected, float | np.ndarray):
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=str(path))
+    else:
+        assert found == expected, path
+
+
+def small_study(examples, model=None, **task):
+    """One task whose concept is its column `a`, by default on a model that is never loaded."""
+    return {
+        "studyc": 1,
+        "name": "small",
+        "models": {"m": {"source": str(model or "some/model"), "layers": [1]}},
+        "tasks": {"t": {"examples": examples, "prompt": "{a}", "concepts": {"a": None}, **task}},
+        "probes": {"p": {"type": "centroid", "claims": "decodability", "diagnostics": False}},
+        "thresholds": {"min_examples_per_value": 2, "permutations": 100},
+    }

@@ -49,7 +49,8 @@ def keeps_branches_apart(network: Network, path: Path) -> bool:
         batch = tree.batch(tree.rows, network.device, network.dtype)
         stretched = batch.inputs | {"position_ids": batch.inputs["position_ids"] * stretch}
         batch = replace(batch, inputs=stretched)
-        return _hidden_states(network, batch, queries, [range(0), range(2, 4)], None)
+        own = range(1 if path == "packed" else 2, 4)
+        return _hidden_states(network, batch, queries, [range(0), own], None)
 
     def holds() -> bool:
         usual = later_branch((6, 7))

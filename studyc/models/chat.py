@@ -9,6 +9,13 @@ from typing import Any
 from studyc.errors import UserError, first_line
 
 _DATE = "2025-01-01"
+_CALL = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1""")
+# Hides the function of transformers, which lets a template be given nothing but data.
+_STOPPED_CLOCK = (
+    "{% macro strftime_now(form) %}"
+    "{{ fixed_dates.get(form) or raise_exception('it computes the format of a date') }}"
+    "{% endmacro %}{{ '' }}"
+)
 _PLACEHOLDER = "\x00prompt\x00"
 
 
@@ -24,11 +31,13 @@ class Chat:
         opening = [] if self.system is None else [{"role": "system", "content": self.system}]
         chats = [[*opening, {"role": "user", "content": each}] for each in (_PLACEHOLDER, *prompts)]
         try:
+            template = tokenizer.get_chat_template(tools=self.options.get("tools"))
             probe, *texts = tokenizer.apply_chat_template(
                 chats,
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=self._today,
+                chat_template=_STOPPED_CLOCK + template,
+                fixed_dates={form: self._today(form) for _, form in _CALL.findall(template)},
                 **self.options,
             )
         except Exception as error:  # a template may raise anything

@@ -60,7 +60,7 @@ def claims(rows: list[Row]) -> Any:
 SELECT unnest([
     {panel: 'published rules', claim: 'decodable', passed: count_if(decodable IS TRUE), tested: count(*)},
     {panel: 'published rules', claim: 'a shape', passed: count(shape), tested: count(tier)},
-    {panel: 'published rules', claim: 'Tier A', passed: count_if(tier = 'A'), tested: count(shape)},
+    {panel: 'published rules', claim: 'Tier A', passed: count_if(tier = 'A'), tested: count(shape) FILTER (tier IS NOT NULL)},
     {panel: 'published rules', claim: 'owned', passed: count_if(ownership = 'owned'), tested: count(ownership)},
     {panel: 'published rules', claim: 'causally active', passed: count_if(causally_active), tested: count(causally_active)},
     {panel: 'published rules', claim: 'all four', passed: count_if(passes_all_four), tested: count(passes_all_four)},

@@ -47,7 +47,7 @@ _KEYS_OF_FORMATS = {"header": ("csv", "tsv"), "quote": ("csv", "tsv"), "rows_at"
 _NO_CHAT_OPTIONS = {
     *("add_generation_prompt", "chat_template", "continue_final_message", "conversation"),
     *("conversations", "max_length", "messages", "padding", "return_assistant_tokens_mask"),
-    *("return_dict", "return_tensors", "self", "strftime_now", "tokenize", "tokenizer_kwargs"),
+    *("return_dict", "return_tensors", "self", "fixed_dates", "tokenize", "tokenizer_kwargs"),
     "truncation",
 }
 

@@ -70,7 +70,7 @@ def read_delimited(path: Path, text: str, spec: Examples, wanted: Set[str], warn
         if list(map(folded, lines[0].cells)) == list(map(folded, header)):
             raise UserError(f"line {lines[0].number} of {path} is a header", "remove `header`")
     else:
-        start = 0 if _names_all(lines[0].cells, wanted) else _header_index(lines)
+        start = 0 if _heads_one_column(text, wanted) else _header_index(lines)
         for number, cells in lines[:start]:
             title = "".join(cells)[:60]
             warn(f"line {number} of {path} is read as a title, not as data: {title}", None)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from unittest.mock import Mock
@@ -81,3 +83,32 @@ def test_models_stay_loaded_and_other_steps_run_beside_them(built_model, gpus, o
     assert len(loads) <= 3 + gpus - 1  # a GPU whose own model is finished may help another
     side_by_side = any(len({job.need.accelerator for job in t.values()}) == 2 for t in ticks)
     assert side_by_side == (gpus + others > 1)
+
+
+SCRIPT = """
+import os
+
+AT_IMPORT = os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
+def seen():
+    import sys
+
+    return sys.modules["__mp_main__"].AT_IMPORT
+
+
+if __name__ == "__main__":
+    from distributed import Client
+
+    from studyc.cluster import local
+
+    local.share_devices = lambda *_, **__: ["4", "5", None]
+    with local.local_cluster(3, "cpu", spread=False) as cluster, Client(cluster) as client:
+        print(sorted(map(str, client.run(seen).values())))
+"""
+
+
+def test_a_worker_has_its_gpu_before_it_imports_the_users_script(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert done.stdout.strip() == "['', '4', '5']", done.stderr

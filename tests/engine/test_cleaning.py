@@ -77,3 +77,16 @@ def test_a_broken_runs_pages_stay_while_its_study_needs_them(built_model, tmp_pa
 
 def test_a_folder_without_a_cache(cli, built_model, tmp_path):
     assert_refused(cli("clean", write_study(tmp_path, built_study(built_model))), "no cache in")
+
+
+def test_two_studies_of_one_name_get_a_message_before_any_harm(cli, built_model, tmp_path):
+    study = changed(built_study(built_model), "probes.geometry.claims", "decodability")
+    first = write_study(tmp_path, study, "first.yaml")
+    second = write_study(tmp_path, study | {"seed": 1}, "second.yaml")
+    studyc.run(first)
+    before = keys(tmp_path / "runs/built")
+    assert_refused(cli("clean", second), "first.yaml also runs in", "--force")
+    assert "first.yaml also runs in" in cli("plan", second)[2]
+    assert cli("clean", second, "--force", "--dry-run")[1]
+    assert keys(tmp_path / "runs/built") == before
+    assert studyc.clean(first.rename(tmp_path / "moved.yaml")).stale == {}

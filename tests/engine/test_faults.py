@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import duckdb
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import studyc
 from studyc.engine.progress import Progress
@@ -130,7 +131,7 @@ def test_a_failing_step_stops_only_what_needs_it(cli, study, out, assert_recover
     assert status == 1
     assert "ZeroDivisionError: planted" in err
     assert "`shape built · read · layer 0 · raw` met a fault in studyc" in err
-    assert studyc.sql(out, "SELECT status FROM runs").rows == [("completed",), ("failed",)]
+    assert studyc.sql(out, "SELECT status FROM runs").rows == [("completed",), ("partial",)]
     assert_recovers()
     again = {kind for (kind,) in studyc.sql(out, "SELECT step FROM timings").rows}
     assert "shape" in again
@@ -176,9 +177,9 @@ def test_a_damaged_database_is_refused_before_any_step(cli, study, out):
 
 def test_a_newer_database_is_refused_before_any_step(cli, study, out):
     with duckdb.connect(out / "results.duckdb") as connection:
-        connection.execute("UPDATE format SET format_version = 2")
+        connection.execute("UPDATE format SET format_version = 99")
     before = set(out.rglob("*"))
-    assert_refused(cli("run", study, "--out", out), "has format 2", "upgrade studyc")
+    assert_refused(cli("run", study, "--out", out), "has format 99", "upgrade studyc")
     assert set(out.rglob("*")) == before
 
 
@@ -212,3 +213,17 @@ def test_an_interrupt_that_a_library_disguises(cli, study, out, monkeypatch, own
         assert cli("run", study, "--out", out)[0] == 130
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.parametrize("harm", ["a flipped byte", "another step's file"])
+def test_an_altered_cache_file_is_computed_again(runs, study, tmp_path, harm, no_report):
+    out = shutil.copytree(runs[0].parent / "later", tmp_path / "out")
+    *_, other, largest = sorted(out.glob("cache/*/*.safetensors"), key=lambda p: p.stat().st_size)
+    exported = next(out.glob("weights/*"))
+    sound = {path: load_file(path) for path in (largest, exported)}
+    for path in sound:
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content if harm == "a flipped byte" else other.read_bytes())
+    assert studyc.run(study, out=out).steps_computed == 1
+    np.testing.assert_equal({path: load_file(path) for path in sound}, sound)

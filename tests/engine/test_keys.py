@@ -3,7 +3,9 @@
 import json
 import random
 import shutil
+from dataclasses import make_dataclass
 from functools import cache
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -15,9 +17,11 @@ from studyc.api.preparing import prepare, read
 from studyc.engine.keys import key_of, recipe_of
 from studyc.models.devices import Hardware
 from studyc.spec.thresholds import Thresholds
+from studyc.steps.concept import Concept
 from tests.support import built_study, changed, full_study, mingpt_state, write_study
 
 READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
+CHAT = "tasks.chat."
 
 # A field, where it is changed and to what, and the kinds of step that read the change.
 # A dash means that steps are dropped, and that none is new.
@@ -46,6 +50,10 @@ EDITS = [
     ("Task.prompt", READ + "prompt.plain", "t{u}{v}{n} ?", "tokenize"),
     ("Task.prompt", READ + "prompt", {"renamed": "t{u}{v}{n}"}, ""),
     ("Task.chat", READ + "chat", True, "tokenize"),
+    ("Task.system", CHAT + "system", "Be brief.", "tokenize"),
+    ("Task.chat_options", CHAT + "chat_options", {"date": "2024-07-26"}, "tokenize"),
+    ("Task.spelling", READ + "spelling", "exact", "tokenize"),
+    ("Task.answer", READ + "answer", ["letter + str(u)", "letter"], "tokenize"),
     ("Task.answer", READ + "answer", "f'a{u}'", ""),
     ("Task.answer", READ + "answer", "f'a{v}'", "tokenize"),
     ("Task.match", READ + "match", "whole", "capture grade"),
@@ -65,6 +73,13 @@ EDITS = [
     ("Examples.file", TABLE + "examples.file", "copy.csv", ""),
     ("Examples.file", TABLE + "examples.file", "other.csv", "concept keep"),
     ("Examples.delimiter", TABLE + "examples.delimiter", ";", ""),
+    ("Examples.delimiter", CHAT + "examples.delimiter", ";", "tokenize values"),
+    ("Examples.format", TABLE + "examples.format", "csv", ""),
+    ("Examples.header", CHAT + "examples.header", ["u", "text"], "tokenize values"),
+    ("Examples.quote", CHAT + "examples.quote", "'", "tokenize"),
+    ("Examples.rows_at", "tasks.keyed.examples.rows_at", "test", "keep synthesize values"),
+    ("Examples.store", TABLE + "examples.store", "used", "keep"),
+    ("Examples.columns", READ + "examples.columns.sum", "u - v", "concept tokenize values"),
     ("Examples.decimal", "tasks.more.examples.decimal", ",", "keep"),
     ("Examples.encoding", TABLE + "examples.encoding", "cp1252", ""),
     ("Examples.encoding", "tasks.more.examples.encoding", "cp1252", "synthesize"),
@@ -92,6 +107,7 @@ EDITS = [
     ("Concept.related", READ + "concepts.u.related", ["half"], "ownership strict_ownership"),
     ("Concept.periods", READ + "concepts.u.periods", [5], "shape strict_shape"),
     ("Concept.tags", READ + "concepts.u.tags", ["digit"], ""),
+    ("Concept.tags", READ + "concepts.half.tags", [], "discoveries superposition verdicts"),
     ("CentroidProbe.models", "probes.geometry.models", ["built"], "discoveries verdicts"),
     ("LinearProbe.tasks", "probes.baseline.tasks", ["listed", "more"], "-"),
     ("CentroidProbe.layers", "probes.geometry.layers", [0], "discoveries verdicts"),
@@ -119,7 +135,7 @@ EDITS = [
     ("TprProbe.filler_dim", "probes.tpr.filler_dim", 2, "train"),
     ("TprProbe.compare_to", "probes.tpr.compare_to", None, "-"),
     ("Intervention.probes", "interventions.edit.probes", ["linear"], "steer"),
-    ("Intervention.layers", "interventions.edit.layers", [0], ""),
+    ("Intervention.layers", "interventions.squares.layers", [0], "steer"),
     ("Intervention.roles_changed", "interventions.edit.roles_changed", 2, "steer"),
     ("Intervention.scales", "interventions.edit.scales", [2, 1], ""),
     ("Intervention.scales", "interventions.edit.scales", [1, 3], "steer"),
@@ -202,6 +218,19 @@ def world(tmp_path_factory, built_model):
     study["models"]["notes"] = {"synthetic": {"concept": "note", "width": 4}, "tasks": ["more"]}
     study["models"]["boards"] = {"synthetic": {"concept": "board", "width": 4}, "tasks": ["coded"]}
     study["probes"]["baseline"]["models"] += ["notes", "boards"]
+    (folder / "chat.csv").write_text("'0',1\t0;0\n'1',0\t1;1\n" * 5)
+    listed = {"file": "chat.csv", "format": "tsv", "header": ["text", "u"]}
+    study["tasks"]["chat"] = {"examples": listed, "prompt": "{text}", "chat": True}
+    study["tasks"]["chat"]["concepts"] = {"u": {}}
+    study["models"]["built"]["tasks"].append("chat")
+    study["probes"]["chat"] = {"type": "linear", "tasks": ["chat"]}
+    rows = [{"note": "ab"[i % 2]} for i in range(9)]
+    (folder / "keyed.json").write_text(json.dumps({"train": rows, "test": rows[1:]}))
+    keyed = {"file": "keyed.json", "rows_at": "train"}
+    study["tasks"]["keyed"] = {"examples": keyed, "concepts": {"note": {}}}
+    study["models"]["notes"]["tasks"].append("keyed")
+    study["models"]["gpt"]["layers"] = [0, 1]
+    study["interventions"]["squares"] = {"probes": ["board"], "layers": [1]}
     study["thresholds"]["max_epochs"] = 2
     return folder, study, set(keys_of(write_study(folder, study)).values())
 
@@ -273,6 +302,22 @@ def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path,
         return set(keys_of(write_study(tmp_path, study)).values())
 
     assert keys("main") == keys("alias") != keys("older")
+
+
+def test_every_field_that_can_change_a_result_has_an_edit_that_does():
+    idle = {field for field, *_ in EDITS} - {field for field, *_, kinds in EDITS if kinds}
+    assert idle == {"Study.name", "Othello.encoding", "Examples.format"}
+
+
+def test_a_key_holds_a_dataclasss_type_and_any_mappings_values():
+    def key(value):
+        return key_of(recipe_of(Concept(about={}, coding=value), str))
+
+    first, second = (make_dataclass(name, ["x"])(1) for name in "AB")
+    assert key(first) != key(second)
+    assert key(MappingProxyType({"x": 1})) != key(MappingProxyType({"x": 2}))
+    with pytest.raises(TypeError, match="set"):
+        key({1, 2})
 
 
 def test_every_field_is_changed():

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from markdown_it import MarkdownIt
 import studyc
 from studyc.reporting.tables import as_csv, as_latex, as_markdown, markdown_text, shown
 from studyc.results.queries import Result
-from tests.support import HOSTILE
+from tests.support import HOSTILE, small_study
 
 TEXTS = [HOSTILE, "[x]", "*x*", "a\\", "-- x", "@SUM(A1)", "+x", "~~a~~ `b` #1 &amp; ^", "1. x"]
 
@@ -152,3 +153,14 @@ def test_a_template_stays_in_its_sandbox_and_its_faults_have_a_line(
     status, _, err = cli("report", run, "--templates", own)
     assert (status, "report.html:2: " in err, cause in err) == (2, True, True), err
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_control_character_in_a_label_is_drawn_as_its_symbol(tmp_path):
+    """In another process, which the fault would abort."""
+    study = small_study({"grid": {"a": "0..2", "n": "0..9"}})
+    study["models"]["m"] = {"synthetic": {"concept": "n", "width": 4}}
+    study["tasks"]["t"]["concepts"] = {"n": None, "bell\x07": "n > 4"}
+    studyc.run(study, out=tmp_path)
+    command = [sys.executable, "-m", "studyc", "export", tmp_path, "svg", "png"]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    assert any("bell␇" in file.read_text("utf-8") for file in tmp_path.rglob("*.svg"))

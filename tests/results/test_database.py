@@ -119,3 +119,13 @@ def test_populations_add_up(planted_run):
         parts = ("n_under_floor", "n_untestable", "n_not_decodable", "n_decodable")
         assert sum(row[part] for part in parts) == row["n_cells"]
         assert row["n_exact"] + row["n_family"] + row["n_tier_b"] == row["n_ownership"] > 0
+
+
+def test_a_view_passes_on_the_comment_of_the_column_that_it_reads(planted_run):
+    query = "SELECT comment FROM duckdb_columns() WHERE table_name = $table AND column_name = $name"
+    for view, table, name in [
+        ("trained_summary", "scores", "accuracy"),
+        ("tagged_verdicts", "verdicts", "n_values"),
+    ]:
+        passed, own = (studyc.sql(planted_run, query, table=t, name=name) for t in (view, table))
+        assert passed.rows[0] == own.rows[0]

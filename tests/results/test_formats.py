@@ -1,14 +1,23 @@
 """A database that an earlier studyc wrote, stored by `store.py`."""
 
 import lzma
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import studyc
 from studyc.results.database import record_run
 from studyc.results.schema import FORMAT_VERSION
 from tests.support import all_tables, built_study
+
+SCHEMA = """
+SELECT schema_name, table_name, column_name, data_type, comment FROM duckdb_columns()
+WHERE NOT internal ORDER BY schema_name, table_name, column_index"""
 
 
 def unpacked(version, folder):
@@ -38,11 +47,80 @@ def test_a_run_is_added_to_format_1_and_its_history_stays(first, built_model):
     assert studyc.sql(first, history) == before
 
 
-def test_the_schema_changes_only_with_the_format(tmp_path):
-    """If this fails, raise `FORMAT_VERSION`, migrate the older ones, and store the new one."""
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_format_keeps_every_row_and_gains_todays_schema(version, tmp_path):
+    """If this fails, add a file to `migrations`, and store the new format with `store.py`."""
+    file = unpacked(version, tmp_path) / "results.duckdb"
+    content = file.read_bytes()
+    with duckdb.connect(file, read_only=True) as old:
+        names = old.sql("SELECT schema_name || '.' || table_name FROM duckdb_tables()").fetchall()
+        tables = {name: old.sql(f"FROM {name} ORDER BY ALL") for (name,) in names}
+        tables = {name: (rows.columns, rows.fetchall()) for name, rows in tables.items()}
+    del tables["main.format"]
     record_run(tmp_path / "new", {"status": "completed"})
-    columns = """
-        SELECT schema_name, table_name, column_name, data_type FROM duckdb_columns()
-        WHERE NOT internal ORDER BY schema_name, table_name, column_index"""
-    stored = unpacked(FORMAT_VERSION, tmp_path)
-    assert studyc.sql(tmp_path / "new", columns) == studyc.sql(stored, columns)
+
+    def check():
+        assert studyc.sql(tmp_path, SCHEMA) == studyc.sql(tmp_path / "new", SCHEMA)
+        for name, (columns, rows) in tables.items():
+            listed = ", ".join(f'"{column}"' for column in columns)
+            query = f"SELECT {listed} FROM {name} WHERE run_id = 1 ORDER BY ALL"
+            assert studyc.sql(tmp_path, query).rows == rows
+
+    check()
+    assert file.read_bytes() == content, "reading changes nothing"
+    record_run(tmp_path, {"status": "failed"})
+    with duckdb.connect(file, read_only=True) as upgraded:
+        assert upgraded.sql("SELECT format_version FROM format").fetchall() == [(FORMAT_VERSION,)]
+    check()
+
+
+def test_views_are_rebuilt_and_a_users_own_stay(planted_run, tmp_path):
+    with duckdb.connect(shutil.copy(planted_run / "results.duckdb", tmp_path)) as connection:
+        connection.execute("CREATE OR REPLACE VIEW funnel AS SELECT 0 AS n_cells")
+        connection.execute("CREATE VIEW mine AS SELECT count(*) FROM verdicts")
+    for _ in range(2):
+        assert studyc.sql(tmp_path, "FROM funnel") == studyc.sql(planted_run, "FROM funnel")
+        assert studyc.sql(tmp_path, "FROM mine").rows == [(20,)]
+        record_run(tmp_path, {"status": "failed"})
+
+
+def test_a_migration_that_fails_leaves_the_database_as_it_was(first, monkeypatch):
+    def fail(connection):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("studyc.results.schema._rebuild_views", fail)
+        with pytest.raises(KeyboardInterrupt):
+            record_run(first, {"status": "failed"})
+    with duckdb.connect(first / "results.duckdb", read_only=True) as connection:
+        assert connection.sql("FROM format").fetchall() == [(1,)]
+
+
+@contextmanager
+def in_a_notebook(file):
+    code = f"import duckdb; held = duckdb.connect({str(file)!r}); print(flush=True); input()"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as notebook:
+        notebook.stdout.readline()
+        yield
+
+
+@contextmanager
+def in_this_process(file):
+    with duckdb.connect(file):
+        yield
+        intruder = [sys.executable, "-c", f"import duckdb; duckdb.connect({str(file)!r})"]
+        assert b"lock" in subprocess.run(intruder, capture_output=True).stderr
+
+
+@contextmanager
+def read_only(file):
+    file.chmod(0o444)
+    yield
+
+
+@pytest.mark.parametrize("state", [in_a_notebook, in_this_process, read_only])
+def test_a_held_or_read_only_database_answers(first, state):
+    with state(first / "results.duckdb"):
+        assert studyc.sql(first, "SELECT n_clashing FROM verdicts LIMIT 1").rows == [(None,)]
+        assert studyc.report(first, out=first / "elsewhere") == first / "elsewhere/index.html"

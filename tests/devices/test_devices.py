@@ -1,0 +1,119 @@
+"""What runs on a device gives what the CPU gives. Without `--device`, on a simulated one."""
+
+import numpy as np
+import pytest
+import torch
+
+import studyc
+from benchmarks.architectures import OUTCOMES, judge
+from studyc.engine import workbench
+from studyc.methods.trained.learners import LEARNERS
+from studyc.methods.trained.readout import Design
+from studyc.methods.trained.rule import TrainingRule
+from studyc.models.language_model import LanguageModel
+from tests.devices.simulated import simulated_device
+from tests.models.test_paths import MILD, make_queries
+from tests.support import (
+    all_tables,
+    assert_tables_close,
+    built_study,
+    changed,
+    games_study,
+    pairs_study,
+    rule,
+    tiny_model,
+)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x.double(),
+        lambda x: torch.tensor(np.ones(3), device=x.device),
+        lambda x: x + torch.ones(3),
+        lambda x: torch.cat([x, x.cpu()]),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: (2 * x)[1:].numpy(),
+    ],
+)
+def test_the_simulated_device_refuses_what_a_real_one_does(mistake):
+    with simulated_device() as name:
+        x = torch.ones(3).to(name)
+        assert (x[torch.tensor([0])] + 1).cpu().double().numpy() == [2]
+        with pytest.raises((TypeError, RuntimeError), match="simulated device"):
+            mistake(x)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "llama", "gemma2", "bloom", "qwen3_5_text"])
+def test_each_path_gives_the_cpus_single_prompts(device, name):
+    outcome, detail = judge(name, device)
+    assert outcome in OUTCOMES, detail
+    assert (outcome == "packed, resumed") == (name not in ("bloom", "qwen3_5_text"))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_packed_and_stays_near_full_precision(device, dtype):
+    def captured(module):
+        batches = list(LanguageModel(module).capture(make_queries(), [3], score=True))
+        assert {batch.path for batch in batches} == {"packed"}
+        order = np.argsort([member for batch in batches for member in batch.members])
+        return np.concatenate([batch.activations[3][:, 0] for batch in batches])[order]
+
+    full = captured(tiny_model("llama", scale=MILD))
+    half = captured(tiny_model("llama", scale=MILD).to(device, dtype))
+    assert 0 < np.linalg.norm(half - full) / np.linalg.norm(full) < 0.05
+
+
+@pytest.mark.parametrize("fit", LEARNERS)
+def test_a_learner_fits_and_resumes_there(device, fit):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(60, 5, generator=generator)
+    y = x[:, :1] if fit == "ridge" else (x[:, :1] > 0).long()
+    design = Design(fit, 1, 1 if fit == "ridge" else 2, bias=True, standardize=True)
+
+    def weights(place):
+        def start():
+            return LEARNERS[fit](design, rule(TrainingRule), x.to(place), 0)
+
+        (learner := start()).learn(x.to(place), y.to(place))
+        if state := learner.state():
+            (learner := start()).restore(state)
+        learner.learn(x.to(place), y.to(place))
+        learner.review(x.to(place), y.to(place), epoch_ends=True)
+        return learner.readout().weights
+
+    np.testing.assert_allclose(weights(device), weights("cpu"), atol=1e-4)
+
+
+def four_claims(model, folder):
+    return changed(built_study(model), "probes.geometry.settings", ["raw", "answer"])
+
+
+def edits(model, folder):
+    edit = {"probes": ["linear"], "scales": [0.01, 30], "examples": 10}
+    return changed(pairs_study(model), "interventions.edit", edit)
+
+
+def games(model, folder):
+    study = games_study(folder)
+    study["probes"] = {"linear": {"type": "linear"}, "tpr": {"type": "tpr", "role_dim": 4}}
+    study["interventions"]["edit"] |= {"probes": ["linear"], "roles_changed": 1}
+    return study | {"thresholds": {"batch_size": 32, "max_epochs": 1}}
+
+
+@pytest.mark.parametrize("make", [four_claims, edits, games])
+def test_a_whole_run_gives_the_cpus_tables(
+    device, make, built_model, tmp_path, monkeypatch, no_report
+):
+    monkeypatch.setattr(workbench, "_SAVE_EVERY", 0)
+    study = make(built_model, tmp_path)
+    there, here = (
+        all_tables(studyc.run(study, out=tmp_path / str(i), device=name).folder)
+        for i, name in enumerate((device, "cpu"))
+    )
+    assert studyc.sql(tmp_path / "0", "SELECT device FROM runs").rows == [(device,)]
+    # Signs of components, counts of near-ties and names of files all move with the last digits.
+    steady = ["examples", "decodability", "effects", "strict_effects", "trainings", "legal_moves"]
+    steady += ["interventions", "shape_fits"]
+    assert any(here[name] for name in steady[1:])
+    assert_tables_close(*({name: each[name] for name in steady} for each in (there, here)), 0.02)
