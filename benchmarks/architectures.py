@@ -1,6 +1,6 @@
 """Holds every causal architecture of transformers to its own single prompts.
 
-Each is built tiny, saved, and loaded as a study would load it. The exit status is 1 if any is wrong.
+Each is built tiny, saved, and loaded as a study would. The exit status is 1 if any is wrong.
 """
 
 import argparse

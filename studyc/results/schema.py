@@ -4,6 +4,7 @@ Tables hold results, and change only through the numbered files in `migrations/`
 comments hold none, so they are made again whenever they differ from today's.
 """
 
+import re
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -96,7 +97,9 @@ def _views_of_tables(connection: DuckDBPyConnection) -> str:
 
 def _digest(connection: DuckDBPyConnection) -> str:
     """Of what the views are made from, and of what stands in the database."""
-    standing = [sql for (sql,) in connection.sql(_DEFINITIONS).fetchall()]
+    # DuckDB prints a stored view with other quotes, and some of its names in another order.
+    views = connection.sql(_DEFINITIONS).fetchall()
+    standing = [word for (sql,) in views for word in sorted(re.findall(r"\w+", sql))]
     return sha256("".join([_SHOWN_RUN, _script(_TABLES + _VIEWS), *standing]).encode()).hexdigest()
 
 

@@ -82,7 +82,9 @@ def test_a_folder_without_a_cache(cli, built_model, tmp_path):
 def test_two_studies_of_one_name_get_a_message_before_any_harm(cli, built_model, tmp_path):
     study = changed(built_study(built_model), "probes.geometry.claims", "decodability")
     first = write_study(tmp_path, study, "first.yaml")
-    second = write_study(tmp_path, study | {"seed": 1}, "second.yaml")
+    second = write_study(
+        tmp_path, changed(study, "tasks.read.concepts", {"n": None}), "second.yaml"
+    )
     studyc.run(first)
     before = keys(tmp_path / "runs/built")
     assert_refused(cli("clean", second), "first.yaml also runs in", "--force")

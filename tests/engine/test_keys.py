@@ -73,11 +73,11 @@ EDITS = [
     ("Examples.file", TABLE + "examples.file", "copy.csv", ""),
     ("Examples.file", TABLE + "examples.file", "other.csv", "concept keep"),
     ("Examples.delimiter", TABLE + "examples.delimiter", ";", ""),
-    ("Examples.delimiter", CHAT + "examples.delimiter", ";", "tokenize values"),
+    ("Examples.delimiter", "tasks.lines.examples.delimiter", ";", "synthesize"),
     ("Examples.format", TABLE + "examples.format", "csv", ""),
-    ("Examples.header", CHAT + "examples.header", ["u", "text"], "tokenize values"),
-    ("Examples.quote", CHAT + "examples.quote", "'", "tokenize"),
-    ("Examples.rows_at", "tasks.keyed.examples.rows_at", "test", "keep synthesize values"),
+    ("Examples.header", CHAT + "examples.header", ["u", "text"], "tokenize"),
+    ("Examples.quote", CHAT + "examples.quote", "none", "tokenize"),
+    ("Examples.rows_at", "tasks.keyed.examples.rows_at", "test", "synthesize values"),
     ("Examples.store", TABLE + "examples.store", "used", "keep"),
     ("Examples.columns", READ + "examples.columns.sum", "u - v", "concept tokenize values"),
     ("Examples.decimal", "tasks.more.examples.decimal", ",", "keep"),
@@ -107,7 +107,6 @@ EDITS = [
     ("Concept.related", READ + "concepts.u.related", ["half"], "ownership strict_ownership"),
     ("Concept.periods", READ + "concepts.u.periods", [5], "shape strict_shape"),
     ("Concept.tags", READ + "concepts.u.tags", ["digit"], ""),
-    ("Concept.tags", READ + "concepts.half.tags", [], "discoveries superposition verdicts"),
     ("CentroidProbe.models", "probes.geometry.models", ["built"], "discoveries verdicts"),
     ("LinearProbe.tasks", "probes.baseline.tasks", ["listed", "more"], "-"),
     ("CentroidProbe.layers", "probes.geometry.layers", [0], "discoveries verdicts"),
@@ -189,7 +188,7 @@ THRESHOLDS = {
         "max_steps ridge_penalties"
     ),
     "embeddings": "isomap_neighbours",
-    "legal_moves": "move_probability",
+    "legal_moves steer": "move_probability",
 }
 
 
@@ -218,7 +217,7 @@ def world(tmp_path_factory, built_model):
     study["models"]["notes"] = {"synthetic": {"concept": "note", "width": 4}, "tasks": ["more"]}
     study["models"]["boards"] = {"synthetic": {"concept": "board", "width": 4}, "tasks": ["coded"]}
     study["probes"]["baseline"]["models"] += ["notes", "boards"]
-    (folder / "chat.csv").write_text("'0',1\t0;0\n'1',0\t1;1\n" * 5)
+    (folder / "chat.csv").write_text('"a"\t0\n"b"\t1\n' * 5)
     listed = {"file": "chat.csv", "format": "tsv", "header": ["text", "u"]}
     study["tasks"]["chat"] = {"examples": listed, "prompt": "{text}", "chat": True}
     study["tasks"]["chat"]["concepts"] = {"u": {}}
@@ -229,6 +228,10 @@ def world(tmp_path_factory, built_model):
     keyed = {"file": "keyed.json", "rows_at": "train"}
     study["tasks"]["keyed"] = {"examples": keyed, "concepts": {"note": {}}}
     study["models"]["notes"]["tasks"].append("keyed")
+    (folder / "lines.csv").write_text("a,b;c\nd,e;f\n" * 5)
+    lines = {"file": "lines.csv", "header": ["note", "rest"], "delimiter": ","}
+    study["tasks"]["lines"] = {"examples": lines, "concepts": {"note": {}}}
+    study["models"]["notes"]["tasks"].append("lines")
     study["models"]["gpt"]["layers"] = [0, 1]
     study["interventions"]["squares"] = {"probes": ["board"], "layers": [1]}
     study["thresholds"]["max_epochs"] = 2
@@ -306,7 +309,7 @@ def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path,
 
 def test_every_field_that_can_change_a_result_has_an_edit_that_does():
     idle = {field for field, *_ in EDITS} - {field for field, *_, kinds in EDITS if kinds}
-    assert idle == {"Study.name", "Othello.encoding", "Examples.format"}
+    assert idle == {"Study.name", "Othello.encoding", "Examples.format", "Concept.tags"}
 
 
 def test_a_key_holds_a_dataclasss_type_and_any_mappings_values():

@@ -4,7 +4,6 @@ import random
 import shutil
 from collections import Counter
 from copy import deepcopy
-from itertools import count
 from os import environ
 
 import numpy as np
@@ -143,13 +142,14 @@ def content_of(artifact):
 
 
 def valid(edit, study, seed):
-    for attempt in count():
+    for attempt in range(100):
         edited = edit(study, random.Random(f"{seed} {attempt}"))
         try:
             studyc.check(edited)
         except studyc.UserError:
             continue
         return edited
+    raise AssertionError("no edit gave a valid study")
 
 
 def with_other_values(study, rng):
@@ -218,6 +218,7 @@ def test_no_result_depends_on_the_order_or_company_of_probes_concepts_or_tasks(w
     others += [valid(in_other_company, study, seed) for seed in range(ROUNDS)]
     for number, other in enumerate(others):
         found = parts(other, results_of(other, folder))
-        assert len(shared := found.keys() & expected.keys()) > 0.9 * len(found)
+        shared = found.keys() & expected.keys()
+        assert len(shared) > 0.9 * len(found)
         for about in shared:
             assert_tables_close(found[about], expected[about], path=(number, about))

@@ -5,14 +5,13 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import studyc
+from studyc.methods.trained.ridge import fit_ridge
 from tests.support import small_study
 
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize(("width", "sizes"), [(5, [1] * 30), (50, [3, 4] * 5), (3, [10, 12, 9])])
 def test_leaving_groups_out_in_closed_form_equals_refitting(width, sizes, bias):
-    from studyc.methods.trained.ridge import fit_ridge
-
     rng, penalties = np.random.default_rng(0), (0.01, 1, 30)
     groups = rng.permutation(np.repeat(range(len(sizes)), sizes))
     x = rng.normal(size=(len(groups), width)) + 1
@@ -38,7 +37,10 @@ def test_a_small_validation_part_makes_no_dip_in_a_curve_by_layer(tmp_path, no_r
     study = small_study({"rows": [{"a": a} for a in y]}, concepts={"a": {"kind": "continuous"}})
     study["tasks"]["t"]["split"] = {"validation": 5}
     study["models"]["m"] = {"activations": tmp_path / "acts.npz"}
-    studyc.run(study | {"probes": {"p": {"type": "linear", "control": False}}}, out=tmp_path)
+    studyc.run(
+        study | {"probes": {"p": {"type": "linear", "control": False, "standardize": False}}},
+        out=tmp_path,
+    )
 
     parts = np.ravel(studyc.sql(tmp_path, "SELECT split FROM examples ORDER BY example").rows)
     train, test = parts == "train", parts == "test"

@@ -3,7 +3,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestCentroid, NearestNeighbors
 
@@ -108,15 +108,14 @@ def test_the_weights_kept_are_those_of_the_best_validation():
 
 
 @pytest.mark.parametrize("rows", [15, 200])
-def test_regression_is_scikit_learns_ridge_at_the_penalty_that_validates_best(rows):
+def test_regression_is_scikit_learns_cross_validated_ridge(rows):
     rng = np.random.default_rng(0)
     x = 3 + rng.normal(size=(rows + 50, 20))
     y = x @ rng.normal(size=20) + 100 + 3 * rng.normal(size=len(x))
     held = x[rows:], y[rows:, None]
     learner = fit(Design("ridge", 1, 1, bias=True), x[:rows], y[:rows, None], held)
     unit = rows * x[:rows].var(axis=0).mean()
-    fits = [Ridge(unit * 10.0**power).fit(x[:rows], y[:rows]) for power in range(-6, 4)]
-    best = max(fits, key=lambda each: each.score(*held))
+    best = RidgeCV(unit * np.array(rule(TrainingRule).ridge_penalties)).fit(x[:rows], y[:rows])
     found = learner.readout()(held[0].astype(np.float32))[:, 0, 0]
     np.testing.assert_allclose(found, best.predict(held[0]), rtol=1e-4)
 

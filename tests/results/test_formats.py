@@ -84,6 +84,13 @@ def test_views_are_rebuilt_and_a_users_own_stay(planted_run, tmp_path):
         record_run(tmp_path, {"status": "failed"})
 
 
+def test_a_current_database_is_read_in_place(planted_run):
+    [(path,)] = studyc.sql(
+        planted_run, "SELECT path FROM duckdb_databases() WHERE NOT internal"
+    ).rows
+    assert Path(path) == planted_run / "results.duckdb"
+
+
 def test_a_migration_that_fails_leaves_the_database_as_it_was(first, monkeypatch):
     def fail(connection):
         raise KeyboardInterrupt
