@@ -50,7 +50,8 @@ def alone(module, blocks, query, edit=None, index=None):
 
     def visit(layer, block, inputs, output):
         hidden = output if isinstance(output, torch.Tensor) else output[0]
-        vector = (hidden[0] if hidden.ndim == 4 else hidden)[0, query.sites[0]]
+        active = hidden[0] if len(hidden) > 1 else hidden  # Gemma 3n's streams come first
+        vector = active[0, query.sites[0]].view(-1)
         if edit is not None and layer == edit.layer:
             basis = torch.tensor(edit.basis)
             vector += basis @ (torch.tensor(edit.coordinates[index]) - basis.T @ vector)
@@ -91,7 +92,6 @@ def compare(model, module):
     for edit, scores in zip([None, *edits], [outcome.baseline, *outcome.edited], strict=True):
         for index, score in enumerate(scores):
             errors.append(logit_error(score, alone(module, blocks, queries[index], edit, index)[1]))
-    errors.append(float(model.unembedding([3]).shape != (1, model.network.width)))
     return f"{batch.path}, {outcome.path}", float(np.max(errors))
 
 

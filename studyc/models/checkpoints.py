@@ -110,6 +110,12 @@ def locate(source: str | Path, revision: str | None = None, *, trusted: bool = F
     return _described(found, config)
 
 
+def residual_width(config: Any) -> int:
+    """Hyper-connections carry several streams, which are read side by side."""
+    streams = getattr(config, "hc_mult", None) or getattr(config, "hc_count", None) or 1
+    return int(streams * config.hidden_size)
+
+
 def model_class(config: Any) -> Any:
     """Some models that also read images, such as Mistral 3, are listed only as such."""
     import transformers as library
@@ -190,7 +196,7 @@ def _described(found: Checkpoint, whole: Any) -> Checkpoint:
         found,
         own_code=found.trusted and hasattr(whole, "auto_map"),
         n_layers=config.num_hidden_layers,
-        width=config.hidden_size,
+        width=residual_width(config),
         context=context if context and context > 0 else None,
         saved_dtype=str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
         vocabulary=getattr(config, "vocab_size", 0),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from studyc.errors import UserError
+from studyc.models.checkpoints import residual_width
 
 _SHORT_ROW = 256
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -47,7 +48,7 @@ class Network:
             self.device: torch.device = next(embedding.parameters()).device
             """Where inputs go and results come back, however the model is spread."""
         self.dtype: torch.dtype = module.dtype
-        self.width: int = config.hidden_size
+        self.width = residual_width(config)
         self._stream: int | None = getattr(config, "altup_active_idx", None)
         """Which of Gemma 3n's copies of the residual stream its blocks compute."""
         renamed = "cache" in inspect.signature(module.forward).parameters
@@ -67,6 +68,7 @@ class Network:
         """The residual stream within a block's output, as a view: (*shape, width)."""
         hidden = hidden_of(output)
         stream = hidden if self._stream is None else hidden[self._stream]
+        stream = stream.flatten(2) if stream.ndim == 4 else stream
         # Reformer's blocks give a named tuple of two half streams.
         if stream.shape != (*shape, self.width) or hasattr(output, "_fields"):
             raise self.refusal("has blocks that give no one vector for each token")
