@@ -17,9 +17,12 @@ _SHORTEST_PERIOD = 2.3
 @dataclass
 class World:
     columns: dict
-    """The concept is `c`. Any others are related to it."""
+    """The concept is `c`."""
     activations: np.ndarray
     periods: list = field(default_factory=list)
+    related: list = field(default_factory=list)
+    readout: np.ndarray | None = None
+    """With it, the activations are a model's. Its logits are these rows times them, for `u`."""
 
 
 def draw_world(kind, noise, rng):
@@ -33,7 +36,7 @@ def draw_world(kind, noise, rng):
         inner = rng.choice(np.arange(1, round(1.25 * count) - 1), count - 2, replace=False)
         values = np.sort([0, *inner, round(1.25 * count) - 1])
     features, periods = _features(kind, values, rng)
-    points = _embedded(features, width, rng) + noise * _unit_noise((count, width), rng)
+    points = embedded(features, width, rng) + noise * _unit_noise((count, width), rng)
     codes = np.repeat(np.arange(count), _counts(count, rng))
     x = points[codes] + EXAMPLE_NOISE * noise * _unit_noise((len(codes), width), rng)
     x = rng.normal(size=width) + x
@@ -106,10 +109,11 @@ def _code_world(kind, noise, width, rng):
     for (codes, period), plane in zip(owners, planes, strict=False):
         angles = 2 * np.pi * codes / period
         x += rng.uniform(0.7, 1.4) * np.column_stack([np.cos(angles), np.sin(angles)]) @ plane
-    return World({"c": c, "u": u, "v": v}, x)
+    return World({"c": c, "u": u, "v": v}, x, related=["u", "v"])
 
 
-def _embedded(features, width, rng):
+def embedded(features, width, rng):
+    """In random directions, with a root-mean-square radius of 1."""
     centred = features - features.mean(axis=0)
     turned = centred @ np.linalg.qr(rng.normal(size=(width, features.shape[1]))).Q.T
     return turned / np.sqrt(np.square(centred).sum(axis=1).mean())

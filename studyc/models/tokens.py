@@ -101,9 +101,8 @@ class Tokenizer:
         encoded = []
         for i, alone in enumerate(self._tokenised(iter(texts))):
             together = list(islice(joints, len(spelled[i])))
-            own, merge = (
-                self._prompt_in(together[0], texts[i], alone) if together else (alone, None)
-            )
+            cuts = (self._prompt_in(joint, texts[i], alone) for joint in together[::2])
+            own, merge = min(cuts, key=lambda cut: cut[0].spans[-1:], default=(alone, None))
             if not (prompt := self._with_start(own.tokens, bos)):
                 raise UserError(f"the prompt {prompts[i]!r} has no tokens")
             added = len(prompt) - len(own.tokens)

@@ -84,6 +84,8 @@ def _concept_rows(checked: CheckedStudy, task: str) -> Iterator[Row]:
             continue
         target, coding = dataset.target(name, binned=True), dataset.concepts.get(name)
         yield row | {
+            "unit": dataset.units[name].column,
+            "n_units": dataset.units[name].count,
             "ordered": None if coding is None else coding.positions is not None,
             "n_values": len(np.unique(target.values[target.present])),
             "n_empty": int(np.count_nonzero(~target.present)),

@@ -10,6 +10,7 @@ from studyc.methods.decodability import RankRule
 from studyc.methods.dimension import DimensionRule
 from studyc.methods.selection import BarRule, FitRule
 from studyc.methods.strict.causal import StrictCausalRule
+from studyc.methods.strict.decodability import StrictDecodabilityRule
 from studyc.methods.strict.ownership import StrictOwnershipRule
 from studyc.methods.strict.shapes import StrictShapeRule
 from studyc.methods.tiers import TierRule
@@ -23,6 +24,8 @@ from studyc.steps.decodability import Decodability
 from studyc.steps.ownership import Ownership, Related
 from studyc.steps.shape import Fitting, Shape
 from studyc.steps.strict.causal_use import StrictCausalUse
+from studyc.steps.strict.data import StrictData
+from studyc.steps.strict.decodability import StrictDecodability
 from studyc.steps.strict.ownership import StrictOwnership
 from studyc.steps.strict.shape import StrictShape
 from studyc.steps.tier import Tier
@@ -81,7 +84,8 @@ class _Layer:
         probe, rule = self._decodability(concept), self.rule(VerdictRule)
         claims = partial(Claims, cell, rule, self.setting, probe.data.view.selection, probe)
         if set(self.claims) == {"decodability"}:
-            return claims(None, None, None, None, ("only decodability is claimed",))
+            untested: tuple[str, ...] = ("only decodability is claimed",)
+            return claims(None, None, None, None, untested, self._strict(concept))
 
         spec = self.task.concepts[concept]
         fitting = Fitting(probe.data, probe, spec.periods, self.rule(FitRule))
@@ -105,26 +109,37 @@ class _Layer:
         ownership = None if unowned else self._ownership(concept, shape)
         causal_use = None if uncaused else self._causal_use(concept, shape)
         untested = tuple(filter(None, (unowned, uncaused)))
-        strict = self._strict(concept, shape, ownership, causal_use) if self.probe.strict else None
-        return claims(shape, tier, ownership, causal_use, untested, strict)
+        return claims(shape, tier, ownership, causal_use, untested, self._strict(concept))
 
-    def _strict(
-        self, concept: str, shape: Shape, ownership: Ownership | None, causal_use: CausalUse | None
-    ) -> StrictClaims:
+    def _strict(self, concept: str) -> StrictClaims | None:
         """Each published claim that is planned has a strict one."""
-        cell: dict[str, Any] = {"data": shape.fitting.data, "probe": shape.fitting.probe}
-        periods = shape.fitting.known_periods
-        rule: Any = self.rule(StrictShapeRule)
-        named = self._add(StrictShape, concept, **cell, known_periods=periods, rule=rule)
-        owned = used = None
-        if ownership is not None:
-            rule, related = self.rule(StrictOwnershipRule), ownership.related
-            owned = self._add(StrictOwnership, concept, **cell, related=related, rule=rule)
-        if causal_use is not None:
-            rule = self.rule(StrictCausalRule)
-            passes = (1 + rule.random_controls) * rule.ablation_examples
-            used = self._intervention(StrictCausalUse, concept, shape, rule, passes)
-        return StrictClaims(named, owned, used)
+        if not self.probe.strict:
+            return None
+        sources, task, spec = self.sources, self.place.task, self.task.concepts[concept]
+        view = partial(sources.view, self.place, self.layer)
+        labelled = sources.concept(task, concept), sources.units(task, concept)
+
+        def add(kind: type[S], rule: type, setting: Setting = self.setting, **options: Any) -> S:
+            options |= {"data": StrictData(view(setting), *labelled), "seed": self.seed}
+            return self._add(kind, concept, rule=self.rule(rule), **options)
+
+        decodability = add(StrictDecodability, StrictDecodabilityRule)
+        named = owned = used = None
+        if set(self.claims) != {"decodability"}:
+            named = add(StrictShape, StrictShapeRule, known_periods=spec.periods)
+            related = tuple(sources.concept(task, name) for name in sorted(spec.related))
+            shared: dict[str, Any] = {"decodability": decodability, "related": related}
+            if not self._why_no_ownership(concept):
+                owned = add(StrictOwnership, StrictOwnershipRule, **shared)
+            if not self._why_no_causal_use(concept):
+                passes = (1 + self.thresholds.strict_controls) * self.thresholds.ablation_examples
+                used = add(
+                    StrictCausalUse, StrictCausalRule, "raw", **shared, **self._model(passes)
+                )
+        unit = sources.datasets[task].units[concept]
+        return StrictClaims(
+            decodability, named, owned, used, unit.column, unit.is_input, unit.is_crossed
+        )
 
     def _decodability(self, concept: str) -> Decodability:
         data = CellData(
@@ -148,21 +163,18 @@ class _Layer:
     def _causal_use(self, concept: str, shape: Shape) -> CausalUse:
         rule = self.rule(CausalRule)
         passes = 2 * (1 + rule.random_controls) * (rule.ablation_examples + rule.patching_pairs)
-        return self._intervention(CausalUse, concept, shape, rule, passes)
-
-    def _intervention(self, kind: type[S], concept: str, shape: Shape, rule: Any, passes: int) -> S:
+        cell = {"data": shape.fitting.data, "probe": shape.fitting.probe, "shape": shape}
         return self._add(
-            kind,
-            concept,
-            **self.sources.model_inputs(self.place),
-            whole=self.sources.whole(self.place),
-            layer=self.layer,
-            data=shape.fitting.data,
-            probe=shape.fitting.probe,
-            shape=shape,
-            rule=rule,
-            seed=self.seed,
-            size=f"up to {passes:,} edited examples",
+            CausalUse, concept, **cell, **self._model(passes), rule=rule, seed=self.seed
+        )
+
+    def _model(self, passes: int) -> dict[str, Any]:
+        """The fields of a step that edits this layer."""
+        fields = {"whole": self.sources.whole(self.place), "layer": self.layer}
+        return (
+            self.sources.model_inputs(self.place)
+            | fields
+            | {"size": f"up to {passes:,} edited examples"}
         )
 
     def _why_no_ownership(self, concept: str) -> str | None:

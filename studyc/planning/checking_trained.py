@@ -9,6 +9,7 @@ from studyc.spec.probes import CentroidProbe
 from studyc.spec.study import Study
 from studyc.steps.selection import number_distinct
 from studyc.tasks.dataset import Dataset
+from studyc.tasks.grouping import Grouping
 from studyc.tasks.splits import part_sizes
 from studyc.tasks.targets import Structure
 
@@ -21,7 +22,7 @@ def check_trained_probes(study: Study, datasets: dict[str, Dataset], findings: F
             continue
         for task in {task for _, task in study.pairs_of(probe)} & set(datasets):
             for concept in study.concepts_of(probe, task):
-                _check_split(study, task, datasets[task], findings)
+                _check_split(study, task, concept, datasets[task], findings)
                 own = datasets[task].target(concept, binned=probe.takes_bins).structure
                 for index, other in enumerate(probe.test_on):
                     if other != task and concept in datasets[other].targets:
@@ -39,10 +40,20 @@ def check_trained_probes(study: Study, datasets: dict[str, Dataset], findings: F
                     )
 
 
-def _check_split(study: Study, task: str, dataset: Dataset, findings: Findings) -> None:
-    split, groups = study.tasks[task].split, int(dataset.groups.max()) + 1
+def _check_split(
+    study: Study, task: str, concept: str, dataset: Dataset, findings: Findings
+) -> None:
+    own = dataset.grouping_of(concept, study.tasks[task])
+    if isinstance(own, str):
+        findings.warn(
+            ("tasks", task, "concepts", concept),
+            f"a probe can read {study.naming(task, concept)} by rote: {own}",
+            "split by that column, or state `unit: none` if its rows are independent",
+        )
+    grouping = own if isinstance(own, Grouping) else dataset.grouping
+    split, groups = study.tasks[task].split, int(grouping.groups.max()) + 1
     sizes = part_sizes(groups, split.validation, split.test)
-    noun = "examples" if split.by is None else f"values of `{split.by}`"
+    noun = "examples" if grouping.column is None else f"values of `{grouping.column}`"
     if sizes["train"] < 1:
         message = f"`validation` and `test` leave none of the {groups:,} {noun} to train on"
         findings.error(

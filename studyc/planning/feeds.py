@@ -25,6 +25,11 @@ class Feeds:
             return BOARD_STRUCTURE
         return self.sources.datasets[task].target(concept, binned=binned).structure
 
+    def caveat(self, task: str, concept: str) -> str | None:
+        """How the split cuts through the concept's units, if it does."""
+        found = None if task in self.sources.games else self.sources.grouping(task, concept)
+        return found if isinstance(found, str) else None
+
     def feed(
         self,
         place: Place,
@@ -59,12 +64,10 @@ class Feeds:
         values = self.draft.add(
             Values, about, lambda: {"values": target.values, "present": target.present}
         )
-        share, met = Share(sources.split(place, layer), (part,)), None
+        own = sources.split(trained_at, layer, concept)
+        share, met = Share(own, (part,)), None
         if trained_at != place:
-            share, met = (
-                Share(share.split, PARTS),
-                Share(sources.split(trained_at, layer), PARTS[:2]),
-            )
+            share, met = Share(sources.split(place, layer), PARTS), Share(own, PARTS[:2])
         return TableFeed(sources.view(place, layer, "raw"), values, share, met, sources.study.seed)
 
     def _game_feed(self, place: Place, part: Part, trained_on: str) -> GameFeed:

@@ -17,10 +17,12 @@ from studyc.steps.concept import Concept
 from studyc.steps.selection import Keep, Select
 from studyc.steps.splits import Prefixes, Split
 from studyc.steps.stored import Import
+from studyc.steps.strict.data import Units
 from studyc.steps.synthetic import Synthesize
 from studyc.steps.tokenize import Site, Tokenize
 from studyc.steps.unembedding import Unembedding
 from studyc.steps.views import View
+from studyc.tasks.grouping import Grouping
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Sources:
         self.subjects = subjects
         self.draft = draft
         self.view = cache(self._view)  # cells share a view by identity
+        self.grouping = cache(self._grouping)
 
     def places(self, model: str, task: str) -> Iterator[Place]:
         spec = self.study.tasks[task]
@@ -82,16 +85,30 @@ class Sources:
     def prefixes(self, place: Place) -> Prefixes:
         return Prefixes(**self._site_inputs(place))
 
-    def split(self, place: Place, layer: int) -> Split:
+    def units(self, task: str, concept: str) -> Units | None:
+        unit = self.datasets[task].units[concept]
+        if unit.column is None:
+            return None
+        options = {"codes": unit.codes, "size": f"{len(unit.codes):,} examples"}
+        return self.draft.add(Units, {"task": task, "unit": unit.column}, lambda: options)
+
+    def split(self, place: Place, layer: int, concept: str | None = None) -> Split:
+        """The task's, unless the concept's unit calls for one of its own."""
         dataset, spec = self.datasets[place.task], self.study.tasks[place.task].split
         has_tokens = isinstance(place.subject.origin, Weights)
+        about = {**place.labels} | ({} if has_tokens else {"layer": layer})
+        grouping, table = dataset.grouping, "splits"
+        if concept is not None and isinstance(own := self.grouping(place.task, concept), Grouping):
+            grouping, table, about = own, "concept_splits", about | {"concept": concept}
         return self.draft.add(
             Split,
-            place.labels if has_tokens else {**place.labels, "layer": layer},
+            about,
             lambda: {
                 "source": self.prefixes(place) if has_tokens else self._stored(place, layer),
                 "rows": tuple(dataset.table.rows),
-                "groups": dataset.groups,
+                "groups": grouping.groups,
+                "strata": grouping.strata,
+                "table": table,
                 "validation": spec.validation,
                 "test": spec.test,
                 "all_tested": not self.study.trains_on(place.task),
@@ -99,6 +116,9 @@ class Sources:
                 "size": self._count(place),
             },
         )
+
+    def _grouping(self, task: str, concept: str) -> Grouping | str | None:
+        return self.datasets[task].grouping_of(concept, self.study.tasks[task])
 
     def _listed_split(self, place: Place) -> Split | None:
         """The split that the table of examples shows: that of the first position or layer."""

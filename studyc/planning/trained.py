@@ -128,6 +128,7 @@ def _plan_point(trained: Trained, layer: int, widths: dict[str, int], number: in
             "tested": feeds.structure(place.task, trained.concept, probe.takes_bins),
             "svd_ranks": probe.svd_ranks if isinstance(probe, LinearProbe) else (),
             "predictions": probe.predictions,
+            "caveat": None if transfer else feeds.caveat(place.task, trained.concept),
         }
         tested = {**about, "test_task": place.task} if transfer else about
         score = draft.add(Score, tested, (shared | options).copy)

@@ -70,14 +70,17 @@ CREATE TABLE history.verdicts (
     passes_all_four BOOLEAN, -- Decodable, Tier A, owned, active. NULL if none fails but one is NULL.
     reason VARCHAR, -- Why a claim was not reached, or the shape is not Tier A.
     strict_shape VARCHAR, -- line, circle, helix, torus or ribbon; else smooth, or unordered.
-    strict_periods DOUBLE[], -- Each period that stands out from a smooth curve, longest first, in the values' own units.
+    strict_periods DOUBLE[], -- A ring's period, and each that stands out from a smooth curve, longest first, in the values' own units.
     strict_ownership VARCHAR, -- owned, shared, inherited or undetermined.
-    strict_causally_active BOOLEAN, -- Ablation harms the answer, and more than random shifts of the same length.
-    strict_reason VARCHAR, -- Why a strict verdict of a decodable cell is missing or undetermined.
+    strict_causally_active BOOLEAN, -- Ablation harms the answer, and more than that of any values dealt by lot.
+    strict_reason VARCHAR, -- Why a strict verdict is missing, negative or undetermined.
     disputed VARCHAR[], -- The claims whose two verdicts differ; comparisons says why.
-    cautions VARCHAR[], -- What makes a published verdict forced or fragile; the table cautions has sentences.
+    cautions VARCHAR[], -- What makes a verdict forced or fragile; the table cautions has sentences.
     weights VARCHAR, -- The probe's safetensors file, relative to the run's folder.
-    n_clashing INTEGER -- Kept examples that are left out because they share an activation with an example of another value.
+    n_clashing INTEGER, -- Kept examples that are left out because they share an activation with an example of another value.
+    unit VARCHAR, -- The column whose rows the strict rules take as one; NULL where each example is a unit.
+    n_units INTEGER, -- Independent units among the kept examples.
+    strict_decodable BOOLEAN -- Units of one value are more alike than units of different values.
 );
 
 -- The models, resolved.
@@ -103,7 +106,9 @@ CREATE TABLE history.concepts (
     tags VARCHAR[], -- The concept's tags.
     ordered BOOLEAN, -- Whether its values have an order, which a shape needs.
     n_values INTEGER, -- Distinct values, or fillers, among all examples.
-    n_empty INTEGER -- Examples that have no value.
+    n_empty INTEGER, -- Examples that have no value.
+    unit VARCHAR, -- The column whose rows are not independent, stated or inferred; NULL where each example is a unit.
+    n_units INTEGER -- Units among all examples that have a value.
 );
 
 -- The thresholds in force for each task.

@@ -57,6 +57,19 @@ CREATE TABLE history.splits (
     split VARCHAR -- train, validation or test.
 );
 
+-- The split of each concept whose unit calls for one of its own. Its probes use this, and not splits.
+CREATE TABLE history.concept_splits (
+    run_id INTEGER,
+    model VARCHAR,
+    task VARCHAR,
+    prompt VARCHAR,
+    read_at VARCHAR,
+    layer INTEGER, -- NULL but for stored activations, whose repeats can differ by layer.
+    concept VARCHAR,
+    example INTEGER,
+    split VARCHAR -- train, validation or test.
+);
+
 -- The scores of a structured concept, by role.
 CREATE TABLE history.role_scores (
     run_id INTEGER,

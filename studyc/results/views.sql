@@ -58,7 +58,7 @@ CREATE MACRO marked(verdict, claim, disputed) AS
     CASE WHEN list_contains(disputed, claim) THEN '≠ ' ELSE '' END
     || CASE verdict::VARCHAR WHEN 'true' THEN 'yes' WHEN 'false' THEN 'no' ELSE verdict::VARCHAR END;
 
--- Each claim of each cell under each rule, in long form. Decodability has one rule.
+-- Each claim of each cell under each rule, in long form.
 CREATE VIEW claims AS
 WITH long AS (
     SELECT *, unnest([
@@ -66,6 +66,7 @@ WITH long AS (
         {rule: 'published', claim: 'shape', verdict: coalesce(shape || ', Tier ' || tier, 'none, Tier ' || tier)},
         {rule: 'published', claim: 'ownership', verdict: ownership},
         {rule: 'published', claim: 'causal_use', verdict: CASE causally_active WHEN true THEN 'active' WHEN false THEN 'inactive' END},
+        {rule: 'strict', claim: 'decodability', verdict: CASE strict_decodable WHEN true THEN 'decodable' WHEN false THEN 'not decodable' END},
         {rule: 'strict', claim: 'shape', verdict: strict_shape},
         {rule: 'strict', claim: 'ownership', verdict: strict_ownership},
         {rule: 'strict', claim: 'causal_use', verdict: CASE strict_causally_active WHEN true THEN 'active' WHEN false THEN 'inactive' END}
@@ -289,7 +290,7 @@ ORDER BY probe, model, task, prompt, read_at, layer;
 -- drawn with all of its layers and settings.
 CREATE VIEW intervals AS
 WITH population AS (
-    SELECT *, dense_rank() OVER (PARTITION BY probe ORDER BY model, task, concept) - 1 AS unit
+    SELECT * EXCLUDE (unit, n_units), dense_rank() OVER (PARTITION BY probe ORDER BY model, task, concept) - 1 AS unit
     FROM tagged_verdicts
     WHERE ownership IS NOT NULL
 ), slots AS (

@@ -80,6 +80,8 @@ class Concept(Section):
     """Concepts that could produce the same geometry, removed to test ownership."""
     periods: Annotated[Several[Annotated[float, Field(gt=1)]], one_or_more(float)] = ()
     """Periods known in advance, in steps of the ordered values. They join the candidates."""
+    unit: str | None = None
+    """The column that carries its values, such as the word that many sentences hold; or `none`."""
     tags: Names = ()
     """Labels that group rows in reports. A probe can choose concepts by `tag:NAME`."""
 

@@ -16,7 +16,7 @@ COMMA_HINT = "inside {...} or [...] YAML cuts text at a comma: put quotes around
 _SYNTAX_HINT = "write it as in Python; a file's column `Price (EUR)` is `price_eur` here"
 
 _OPERATORS = {"and", "else", "for", "if", "in", "is", "not", "or", "False", "None", "True"}
-_STRING_OR_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\w+""")
+_STRING_OR_NAME = re.compile(r"""[fF]?(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\w+""")
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
@@ -55,12 +55,16 @@ class Expression:
 
         self.names = tuple(sorted({n.id for n in names} - loop_variables))
         self.bare_name = self._tree.id if isinstance(self._tree, ast.Name) else None
-        listed = self._tree.elts if isinstance(self._tree, ast.List) else ()
-        bare = [item.id for item in listed if isinstance(item, ast.Name)]
-        self.listed_names = bare if len(bare) == len(listed) else []
-        """The names, if it is a list of nothing else."""
         self.handles_empty = any(isinstance(n, ast.Constant) and n.value is None for n in nodes)
         self._evaluator = BoundedEvaluator(FUNCTIONS)
+
+    @property
+    def members(self) -> list[str]:
+        """The expression of each item, if it is a list that is written out."""
+        items = self._tree.elts if isinstance(self._tree, ast.List) else []
+        return (
+            [] if any(isinstance(x, ast.Starred) for x in items) else list(map(ast.unparse, items))
+        )
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         return self._evaluator.evaluate(self._tree, values)
@@ -74,6 +78,8 @@ def _with_keywords_as_names(text: str) -> str:
 
     def as_name(found: re.Match[str]) -> str:
         word = found[0]
+        if word[0] in "fF" and word[-1] in "'\"":
+            return re.sub(r"(?<!\{)\{[^{}]+\}", lambda x: _with_keywords_as_names(x[0]), word)
         is_free = keyword.iskeyword(word) and word not in _OPERATORS
         return chr(ord(word[0]) + 0xFEE0) + word[1:] if is_free else word
 

@@ -43,7 +43,7 @@ TRIALS = Limit(1_000_000, "sets of scales in an edit", "list fewer `scales`, or 
 
 FILE_BYTES = Limit(100_000_000, "bytes in a file of examples or games", _SHRINK)
 EXAMPLES = Limit(1_000_000, "examples, or games from a file, in a task", _SHRINK)
-TABLE_VALUES = Limit(20_000_000, "examples × columns in a source, with the items of lists", _SHRINK)
+TABLE_VALUES = Limit(20_000_000, "examples × columns in a source", _SHRINK)
 DEFINITIONS = Limit(1000, "concepts and helper columns in a task", "split the task")
 DEFINITION_DEPTH = Limit(100, "definitions in a chain", "define more of them from the columns")
 DERIVED_VALUES = Limit(100_000_000, "examples × concepts in a task", "use `sample`")

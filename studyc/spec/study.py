@@ -36,6 +36,7 @@ from studyc.spec.thresholds import Thresholds
 
 Keep = Literal["correct", "all", "correct_in_all"]
 FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet"]
+NO_UNIT = "none"
 TAG_PREFIX = "tag:"
 BOARD = "board"
 SQUARES = tuple(tuple(f"{row}{column}" for column in range(1, 9)) for row in "ABCDEFGH")
@@ -88,7 +89,7 @@ class Split(Section):
     """What trained probes hold out: shares, or counts, of the groups or games."""
 
     by: str | None = None
-    """A column or concept whose groups stay together. By default, each example is a group."""
+    """A column or concept whose groups stay together. By default, each concept's units."""
     validation: Amount | None = None
     """Decides when training stops. By default a tenth, and at most 512 games."""
     test: Amount | None = None
@@ -211,6 +212,8 @@ class Task(Section):
     """Keeps only examples whose answer is one token in every model of the task."""
     read_at: Annotated[Several[Site], Field(min_length=1), one_or_more(str)] = ("last",)
     """Where to read and edit: `last`, `field:NAME` or `answer:INDEX`. Games have only `all`."""
+    unit: str | None = None
+    """The column whose rows are not independent, or `none`. By default, inferred by concept."""
     split: Split = Split()
     """What trained probes hold out."""
     include: Names = ()

@@ -118,6 +118,14 @@ class Thresholds(Section):
     """A second, higher level that is recorded beside it."""
 
     # Strict verdicts
+    strict_level: Annotated[float, Field(ge=1e-6, le=0.5)] = 0.01
+    """How often each strict test of decodability, order and ownership may pass by chance."""
+    strict_permutations: Draws = 1000
+    """Flips of the units' signs, and shuffles of the values' order, behind those tests."""
+    strict_ring_share: Share = 0.18
+    """Of the centroids' variance that chance leaves over, the share that a ring must hold."""
+    strict_closing_gap: PositiveFloat = 3
+    """The widest closing gap of a ring. A perfect one has 1."""
     strict_bar: NonNegativeFloat = 5
     """Nats by which an account of the centroids, or a period, must lead what is plainer."""
     strict_min_values: Annotated[int, Field(ge=5)] = 6
@@ -127,13 +135,15 @@ class Thresholds(Section):
     strict_max_periods: Annotated[int, Field(ge=2, le=100)] = 12
     """The most periods listed for a cell."""
     strict_owned_share: Share = 0.5
-    """The share of a code that must survive the removal for it to be owned."""
+    """The unique share from which a code is owned."""
     strict_inherited_share: Share = 0.1
     """Under this share it is inherited. A published removal that takes less gets a caution."""
     strict_leak_margin: NonNegativeFloat = 3
-    """Deviations by which a related concept's direction must exceed a chance trace of the code."""
+    """Has no effect. It is accepted so that studies which state it still run."""
+    strict_controls: Annotated[int, Field(ge=1, le=1000)] = 39
+    """Dealings by lot that an ablation must all beat. One in this many and one passes by chance."""
     strict_bootstraps: Annotated[int, Field(ge=2, le=100_000)] = 2000
-    """Resamples of the examples and controls behind an ablation's interval."""
+    """Resamples of the units and controls behind an ablation's interval."""
     strict_causal_level: NonNegativeFloat = 0.1
     """Nats of the answer's log-probability that an ablation must cost, also beyond its controls."""
 

@@ -25,9 +25,10 @@ _BASES = ("probe", "manifold")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CellIntervention(ModelStep):
+class CausalUse(ModelStep):
     """A concept's cells use the same examples at every layer, so they share the unchanged pass."""
 
+    kind = "causal_use"
     batched_over = ("layer", "setting", "concept")
 
     tokens: Tokenize
@@ -38,28 +39,20 @@ class CellIntervention(ModelStep):
     data: CellData
     probe: Decodability
     shape: Shape
+    rule: CausalRule
     seed: int
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
         by_concept: dict[Step, list[Self]] = defaultdict(list)
         for step in steps:
-            if step.applies(context):
+            if step.manifold(context) is not None:
                 by_concept[step.data.concept].append(step)
             else:
                 yield step, Artifact()
         examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
         for group in by_concept.values():
             yield from cls.run_concept(group, examples, context)
-
-    def applies(self, context: Context) -> bool:
-        raise NotImplementedError
-
-    @classmethod
-    def run_concept(
-        cls, steps: Sequence[Self], examples: list[Encoded], context: Context
-    ) -> Iterator[tuple[Step, Artifact]]:
-        raise NotImplementedError
 
     def manifold(self, context: Context) -> Floats | None:
         """The basis of the selected shape, (d, rank)."""
@@ -89,16 +82,6 @@ class CellIntervention(ModelStep):
     def identity(self, context: Context) -> tuple[int, str, str]:
         """What the cell's random draws go by."""
         return self.layer, self.data.view.setting, context.digest(self.data.concept)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class CausalUse(CellIntervention):
-    kind = "causal_use"
-
-    rule: CausalRule
-
-    def applies(self, context: Context) -> bool:
-        return self.manifold(context) is not None
 
     @classmethod
     def run_concept(

@@ -22,6 +22,21 @@ def cautions_of_examples(*, n_first_token: int, n_clashing: int) -> Iterator[Row
         yield _caution("clashing examples", "decodability", message)
 
 
+def cautions_of_unit(*, is_input: bool, is_crossed: bool) -> Iterator[Row]:
+    """Of a cell that either rule finds decodable."""
+    if is_input:
+        message = (
+            "it is its own unit, so decodability shows only that the model tells its inputs apart"
+        )
+        yield _caution("own unit", "decodability", message)
+    if is_crossed:
+        message = (
+            "several columns settle it together, and their codes alone can make it decodable; "
+            "ownership tests that"
+        )
+        yield _caution("several columns", "decodability", message)
+
+
 def first_token_message(count: int) -> str:
     return (
         f"{count:,} examples are read at the model's first position, whose activation is often "

@@ -23,8 +23,10 @@ class Prefixes(Inputs):
     site: Site
 
     def read(self, context: Context) -> Iterable[bytes]:
-        for example in self.tokens.examples(context, self.grade):
-            yield np.array(self.site.prefix(example)).tobytes()
+        for index, example in enumerate(self.tokens.examples(context, self.grade)):
+            # An example without an activation repeats no other.
+            there = self.site.exists_in(example)
+            yield np.array(self.site.prefix(example)).tobytes() if there else b"%d" % index
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,12 +34,13 @@ class Split(Step):
     """It comes before `keep`, so that models which tokenise alike hold out the same examples."""
 
     kind = "split"
-    batched_over = ("layer",)
 
     source: Prefixes | Step
     """Where there are no tokens, the step that has the activations."""
     rows: tuple[int, ...]
     groups: Ints
+    strata: Ints | None
+    table: str
     validation: float | None
     test: float | None
     all_tested: bool
@@ -48,9 +51,12 @@ class Split(Step):
             contents = self.source.read(context)
         else:
             arrays = context.read(self.source).arrays
-            pairs = enumerate(zip(arrays["activations"], arrays["row_of"], strict=True))
+            x, twins = arrays["activations"], arrays.get("twin_of", range(len(self.rows)))
+            pairs = enumerate(zip(twins, arrays["row_of"], strict=True))
             # An example without an activation repeats no other.
-            contents = (b"%d" % i if row == LEFT_OUT else x.tobytes() for i, (x, row) in pairs)
+            contents = (
+                b"%d" % i if row == LEFT_OUT else x[twin].tobytes() for i, (twin, row) in pairs
+            )
         digests = b"".join(blake2b(content, digest_size=8).digest() for content in contents)
         identities = np.frombuffer(digests, dtype=np.int64)
         groups = join_groups(self.groups, identities)
@@ -63,13 +69,13 @@ class Split(Step):
             )
         if self.all_tested or reason:
             sizes = {"train": 0, "validation": 0, "test": count}
-        parts = assign_parts(groups, sizes, draws(self.seed, "split"))
+        parts = assign_parts(groups, sizes, draws(self.seed, "split"), self.strata)
         rows = [
             {"example": row, "split": PARTS[p]} for row, p in zip(self.rows, parts, strict=True)
         ]
         arrays = {"parts": parts, "groups": groups, "identities": identities}
         arrays["examples"] = np.array(self.rows)
-        return Artifact(arrays, {"splits": [] if reason else rows}, reason)
+        return Artifact(arrays, {self.table: [] if reason else rows}, reason)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,14 @@ from studyc.methods.arrays import q_values
 from studyc.spec.probes import Setting
 from studyc.steps.base import Artifact, Context, Inputs, Row, Step
 from studyc.steps.causal_use import CausalUse
-from studyc.steps.cautions import cautions_of, cautions_of_examples
+from studyc.steps.cautions import cautions_of, cautions_of_examples, cautions_of_unit
 from studyc.steps.decodability import Decodability
 from studyc.steps.exports import Export
 from studyc.steps.ownership import Ownership
 from studyc.steps.shape import Shape
 from studyc.steps.strict.causal_use import StrictCausalUse
-from studyc.steps.strict.comparisons import compare, strict_columns
+from studyc.steps.strict.comparisons import StrictResults, compare, strict_columns
+from studyc.steps.strict.decodability import StrictDecodability
 from studyc.steps.strict.ownership import StrictOwnership
 from studyc.steps.strict.shape import StrictShape
 from studyc.steps.tier import Tier
@@ -33,9 +34,17 @@ class VerdictRule:
 
 @dataclass(frozen=True, eq=False)
 class StrictClaims(Inputs):
+    decodability: StrictDecodability | None
     shape: StrictShape | None
     ownership: StrictOwnership | None
     causal_use: StrictCausalUse | None
+    unit: str | None
+    is_input: bool
+    is_crossed: bool
+
+    @property
+    def steps(self) -> tuple[Step | None, ...]:
+        return self.decodability, self.shape, self.ownership, self.causal_use
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +67,7 @@ class Claims(Inputs):
     @property
     def steps(self) -> list[Step]:
         published = self.probe, self.shape, self.tier, self.ownership, self.causal_use
-        strict = self.strict and (self.strict.shape, self.strict.ownership, self.strict.causal_use)
-        return [step for step in (*published, *(strict or ())) if step is not None]
+        return list(filter(None, (*published, *(self.strict.steps if self.strict else ()))))
 
     @property
     def export(self) -> Export:
@@ -101,14 +109,14 @@ class Verdicts(Step):
         tables: dict[str, list[Row]] = {"verdicts": [], "cautions": [], "comparisons": []}
         for claims in self.cells:
             row = _verdict(claims, q_of.get(claims), context)
-            cautions = _cautions(claims, row, context)
+            strict, comparisons = _strict_verdict(claims, row, context)
+            tables["comparisons"] += [{"cell": claims.cell} | each for each in comparisons]
+            cautions = _cautions(claims, row := row | strict, context)
             if cautions or row["decodable"]:
                 row["cautions"] = [each["caution"] for each in cautions]
                 tables["cautions"] += [{"cell": claims.cell} | each for each in cautions]
             if row["decodable"]:
-                strict, comparisons = _strict_verdict(claims, row, context)
-                row |= strict | {"weights": claims.export.file(context.digest)}
-                tables["comparisons"] += [{"cell": claims.cell} | each for each in comparisons]
+                row["weights"] = claims.export.file(context.digest)
             tables["verdicts"].append(row)
         return Artifact(tables=tables)
 
@@ -125,6 +133,10 @@ def _cautions(claims: Claims, published: Row, context: Context) -> list[Row]:
             n_clashing=published["n_clashing"],
         )
     )
+    if claims.strict and (published["decodable"] or published["strict_decodable"]):
+        cautions += cautions_of_unit(
+            is_input=claims.strict.is_input, is_crossed=claims.strict.is_crossed
+        )
     if not published["decodable"]:
         return cautions
     return cautions + list(
@@ -141,11 +153,12 @@ def _cautions(claims: Claims, published: Row, context: Context) -> list[Row]:
 def _strict_verdict(claims: Claims, published: Row, context: Context) -> tuple[Row, list[Row]]:
     if (strict := claims.strict) is None:
         return {}, []
-    found = _read(context, strict.shape, strict.ownership, strict.causal_use)
-    comparisons = list(compare(published, *found))
-    reasons = filter(None, (*(each.reason for each in found), *claims.untested))
-    row = strict_columns(*found) | {"strict_reason": "; ".join(reasons) or None}
-    return row | {"disputed": [c["claim"] for c in comparisons if not c["upheld"]]}, comparisons
+    found = StrictResults(*_read(context, *strict.steps))
+    comparisons = list(compare(published, found))
+    reasons = dict.fromkeys(filter(None, (*(each.reason for each in found), *claims.untested)))
+    row = strict_columns(found) | {"unit": strict.unit, "strict_reason": "; ".join(reasons) or None}
+    disputed = [each["claim"] for each in comparisons if not each["upheld"]]
+    return row | {"disputed": disputed if comparisons else None}, comparisons
 
 
 def _verdict(claims: Claims, q_value: float | None, context: Context) -> Row:

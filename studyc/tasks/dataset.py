@@ -18,10 +18,12 @@ from studyc.tasks import names
 from studyc.tasks.concepts import EMPTY, Coding, numbers_of
 from studyc.tasks.evaluation import Evaluator, Reported
 from studyc.tasks.files import read_table
+from studyc.tasks.grouping import Grouping, grouping_of_concept, grouping_of_task
 from studyc.tasks.names import Definition
 from studyc.tasks.prompts import Answer, Prompts, answers_of, fill, required_texts
 from studyc.tasks.table import Column, Table, from_grid, from_rows, is_nested, plain
 from studyc.tasks.targets import Target, target_of
+from studyc.tasks.units import Columns, Unit, unit_of
 
 Ints = NDArray[np.int64]
 
@@ -40,13 +42,17 @@ class Dataset:
     targets: dict[str, Target]
     binned: dict[str, Target]
     """The continuous concepts that have bins, as those bins."""
-    groups: Ints
-    """Numbers the examples that a split keeps together."""
+    units: dict[str, Unit]
+    grouping: Grouping
+    """That of the task's split."""
     held: dict[str, Ints]
     """For each structured concept, numbers what else the answer reads: an edit keeps that."""
 
     def target(self, concept: str, *, binned: bool) -> Target:
         return self.binned[concept] if binned and concept in self.binned else self.targets[concept]
+
+    def grouping_of(self, concept: str, task: Task) -> Grouping | str | None:
+        return grouping_of_concept(task, self.grouping, self.units[concept], self.targets[concept])
 
 
 def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None:
@@ -58,8 +64,8 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
         source = _read_source(task, at, defined, findings)
     if findings.is_damaged((*at, "examples", "grid")):
         source = None  # every use of the axis that was set aside would be an error too
-    columns = None if source is None else list(source.columns)
-    sound = names.check_names(task, at, defined, columns, findings)
+    headings = None if source is None else list(source.columns)
+    sound = names.check_names(task, at, defined, headings, findings)
     if source is None or not sound or not _parts_are_known(task):
         return None
 
@@ -88,10 +94,10 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
             longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
             listed = sum(len(each) for each in answers if isinstance(each, tuple))
             limits.TEXT.check(listed * longest, "a prompt before each listed answer")
-    groups, held = np.arange(len(table.rows)), {}
+    by, held, units, columns = None, {}, {}, Columns(evaluator)
     if task.split.by is not None:
         with _reporting((*at, "split", "by"), findings):
-            groups = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
+            by = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
     targets, binned = {}, {}
     for key, concept in task.concepts.items():
         here, probes = (*at, "concepts", key), study.probes_of(name, key)
@@ -115,11 +121,27 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                 findings.warn(
                     here, f"{subject} is empty in {empty:,} examples, which it leaves out"
                 )
+            units[key] = unit_of(key, targets[key], task, defined, columns)
             if concept.roles:
                 held[key] = _held_fixed(concept.role_names, defined, table)
+    grouping = None
+    with _reporting((*at, "unit"), findings):
+        grouping = grouping_of_task(task, by, columns, len(table.rows))
+    if grouping is None:
+        return None
     stored = table if task.examples.store == "all" else table.only(_wanted(task, at, defined))
     return Dataset(
-        table, stored, len(source.rows), prompts, answers, codings, targets, binned, groups, held
+        table,
+        stored,
+        len(source.rows),
+        prompts,
+        answers,
+        codings,
+        targets,
+        binned,
+        units,
+        grouping,
+        held,
     )
 
 
@@ -214,7 +236,8 @@ def _check_floor(subject: str, coding: Coding, floor: int, at: KeyPath, findings
     rare = [coding.labels[index] for index in np.flatnonzero((counts > 0) & (counts < floor))]
     limits.CENTROIDS.check(common := int(np.count_nonzero(counts >= floor)), subject)
     if common < 2:
-        message = f"{subject} has fewer than two values with {floor} examples: it gets no verdict"
+        message = f"{subject} has fewer than two values with {floor} examples"
+        message += ": it gets no published verdict"
         hint = "add examples, or lower `min_examples_per_value`"
         if text := next((x for x in rare if re.fullmatch(r"-?\d+,\d+", x)), None):
             hint = f'`{text}` is read as text; for a decimal comma, set `decimal: ","`'

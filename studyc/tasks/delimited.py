@@ -69,6 +69,12 @@ def read_delimited(path: Path, text: str, spec: Examples, wanted: Set[str], warn
         header, body = list(spec.header), lines
         if list(map(folded, lines[0].cells)) == list(map(folded, header)):
             raise UserError(f"line {lines[0].number} of {path} is a header", "remove `header`")
+        for first, *rest in zip(*(cells for _, cells in lines[:_HEADING_LINES]), strict=False):
+            if rest[1:] and _is_text([first], spec) and not _is_text(rest, spec):
+                message = (
+                    f"line {lines[0].number} of {path} is read as data, but looks like a header"
+                )
+                warn(message, "`header` is for a file that has none")
     else:
         start = 0 if _heads_one_column(text, wanted) else _header_index(lines)
         for number, cells in lines[:start]:
@@ -153,9 +159,8 @@ def _lines(text: str, dialect: _Dialect, path: Path, signs: dict[str, int]) -> I
                 cells = [cell.strip() for cell in row]
                 if any(cells) and dialect.delimiter.join(cells) != record.rstrip("\r\n"):
                     found = {"padded"}
-            filled = [line for line in taken if line.strip()] if taken[1:] else ()
-            if filled[1:] and all(line.count(dialect.delimiter) == len(row) - 1 for line in filled):
-                found.add("rows in quotes" if row[1:] else "lines in quotes")
+            if taken[1:]:
+                found |= _signs_of_joining(taken, row, dialect.delimiter)
             for sign in found:
                 signs.setdefault(sign, number)
             if any(cell.strip() for cell in cells):
@@ -167,12 +172,20 @@ def _lines(text: str, dialect: _Dialect, path: Path, signs: dict[str, int]) -> I
         raise UserError(f"line {number} of {path} cannot be read: {error}", hint) from None
 
 
+def _signs_of_joining(lines: list[str], cells: list[str], delimiter: str) -> set[str]:
+    """Of a row that spans lines. A spreadsheet's cell holds line breaks, but hardly ever a tab."""
+    counts = {line.count(delimiter) for line in lines if line.strip()}
+    if delimiter == "\t" and any("\t" in cell and cell.splitlines()[1:] for cell in cells):
+        return {"rows in quotes" if len(cells) - 1 in counts else "lines in quotes"}
+    return {"lines in quotes"} if counts == {len(cells) - 1} else set()
+
+
 def _check_quotes(signs: dict[str, int], dialect: _Dialect, path: Path, warn: Warn) -> None:
     """Most TSV data sets quote nothing, so a quotation mark in their text can swallow rows."""
     hint = f"{_QUOTE_HINT}, or `quote: '\"'` if they enclose cells"
     if number := signs.get("rows in quotes") or signs.get("lines in quotes"):
         message = f"a quotation mark on line {number} of {path} joins what may be several rows"
-        if dialect.delimiter == "\t" and "rows in quotes" in signs:
+        if "rows in quotes" in signs:
             raise UserError(message, hint)
         warn(message, hint)
     elif dialect.delimiter == "\t" and {"quoted", "bare quote"} <= set(signs):
@@ -209,6 +222,10 @@ def _check_widths(header: list[str], body: list[Line], dialect: _Dialect, path: 
         if any(cells[needed:]):
             message = f"line {number} of {path} has a cell under no heading"
             raise UserError(message, f"name the column, or {quoting}")
+
+
+def _is_text(cells: list[str], spec: Examples) -> bool:
+    return any(isinstance(cell, str) for cell in _typed(cells, spec.decimal))
 
 
 def _typed(cells: list[str], decimal: str) -> Column:

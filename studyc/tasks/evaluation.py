@@ -70,8 +70,9 @@ class Evaluator:
         if expression.bare_name in names:
             return self.column(names[0])  # keeps the source's spelling
 
-        if expression.listed_names and set(expression.listed_names) <= set(names):
-            return list(map(list, zip(*map(self.column, expression.listed_names), strict=True)))
+        if expression.members and definition.at[-1] == "answer":  # so that each keeps its spelling
+            members = (self.evaluate(Definition.of(x, definition.at)) for x in expression.members)
+            return list(map(list, zip(*members, strict=True)))
 
         columns = [[plain(cell) for cell in self.column(name)] for name in names]
         rows = list(zip(*columns, strict=True)) if names else [()] * len(self.table.rows)

@@ -53,8 +53,6 @@ def _read_parquet(path: Path) -> Table:
         check_size(facts.num_rows, len(file.schema_arrow.names))
         groups = [facts.row_group(i) for i in range(facts.num_row_groups)]
         limits.FILE_BYTES.check(sum(g.total_byte_size for g in groups), f"{path}, unpacked,")
-        items = (g.column(i).num_values for g in groups for i in range(g.num_columns))
-        limits.TABLE_VALUES.check(sum(items), f"{path}, with the items of its lists,")
         check_distinct(file.schema_arrow.names, path)
         table = file.read()
         # As a double, a single-precision 0.1 would enter a prompt as 0.10000000149011612.

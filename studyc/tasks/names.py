@@ -11,8 +11,9 @@ from studyc.errors import UserError, suggest
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.expressions import FUNCTIONS, Expression, template_fields
-from studyc.spec.study import Task
+from studyc.spec.study import NO_UNIT, Task
 
+_NAMES = {("split", "by"), ("unit",), ("concepts", "roles"), ("concepts", "unit")}  # no expressions
 HEADER_HINT = "if the file has no header, name its columns with `header: [...]`"
 
 
@@ -62,6 +63,10 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
         used += [(role, (*here, "roles")) for role in concept.role_names]
         if name not in defined and not concept.roles:
             used.append((name, here))
+        if concept.unit not in (None, NO_UNIT):
+            used.append((str(concept.unit), (*here, "unit")))
+    if task.unit not in (None, NO_UNIT):
+        used.append((str(task.unit), (*at, "unit")))
     if task.split.by is not None:
         used.append((task.split.by, (*at, "split", "by")))
     if task.answer is not None and "answer" not in defined:
@@ -73,12 +78,16 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
 
 def columns_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[str]:
     """The names that these are computed from, and that are not computed themselves."""
+    return names_behind(names, defined) - set(defined)
+
+
+def names_behind(names: Iterable[str], defined: dict[str, Definition]) -> set[str]:
     reached, pending = set(), list(names)
     while pending:
         if (name := pending.pop()) not in reached:
             reached.add(name)
             pending += defined[name].reads if name in defined else ()
-    return reached - set(defined)
+    return reached
 
 
 def match_headings(headings: list[str], wanted: set[str]) -> dict[str, list[str]]:
@@ -139,7 +148,7 @@ def check_names(
     advice = f"; {HEADER_HINT}" if headless and set(columns).isdisjoint(dict(used)) else ""
     for name, here in used:
         in_expression = here[2] != "prompt" and here[2:] != ("concepts", name)
-        by_name = here[2:] == ("split", "by") or (here[2], *here[4:]) == ("concepts", "roles")
+        by_name = here[2:] in _NAMES or (here[2], *here[4:]) in _NAMES
         is_global = name in task.constants or name in FUNCTIONS
         if name in fields or (in_expression and is_global and not by_name):
             continue
@@ -149,7 +158,7 @@ def check_names(
         elif here[2:] == ("concepts", name):
             message = f"the concept `{name}` has no `value`, and no column has its name"
             findings.error(here, message, suggest(name, columns, "columns") + advice, at_key=True)
-        elif name not in excused or here[2] == "split":
+        elif name not in excused or here[2] == "split" or here[-1] == "unit":
             what = f"unknown name `{name}`" if in_expression else f"`{{{name}}}` is no column"
             known = fields
             if in_expression:

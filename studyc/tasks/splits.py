@@ -41,8 +41,20 @@ def join_groups(groups: NDArray[np.int64], identities: NDArray[np.int64]) -> NDA
 
 
 def assign_parts(
-    groups: NDArray[np.int64], sizes: dict[Part, int], rng: np.random.Generator
+    groups: NDArray[np.int64],
+    sizes: dict[Part, int],
+    rng: np.random.Generator,
+    strata: NDArray[np.int64] | None = None,
 ) -> NDArray[np.int64]:
     """Each example's index into `PARTS`. Groups are numbered from 0, and `sizes` counts them."""
     parts = np.repeat(np.arange(len(PARTS)), [sizes[part] for part in PARTS])
-    return rng.permutation(parts)[groups]
+    if strata is None:
+        return rng.permutation(parts)[groups]
+    of_group = np.zeros(len(parts), dtype=np.int64)
+    of_group[groups] = strata
+    # Each stratum is shuffled and spread evenly from 0 to 1, and the parts take stretches of that.
+    order, counts = np.lexsort((rng.random(len(parts)), of_group)), np.bincount(of_group)
+    ranks = np.argsort(order) - (np.cumsum(counts) - counts)[of_group]
+    places = (ranks + rng.random(len(counts))[of_group]) / counts[of_group]
+    places[ranks == 0] -= 1  # so that training meets every stratum
+    return parts[np.argsort(np.argsort(places))][groups]

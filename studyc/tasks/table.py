@@ -5,14 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from studyc.errors import UserError
 from studyc.spec import limits
-from studyc.spec.values import Date, Spelled, spelled, whole_characters
+from studyc.spec.values import Date, Spelled, whole_characters
 
 Scalar: TypeAlias = bool | int | float | str | None
 Value: TypeAlias = Scalar | list[Any] | dict[Any, Any]
@@ -86,8 +85,6 @@ def _as_value(value: Any) -> Any:
         return list(map(_as_value, value))
     if isinstance(value, dict):
         return {plain(_as_value(key)): _as_value(item) for key, item in value.items()}
-    if isinstance(value, Decimal):
-        return spelled(int(value) if value == int(value) else float(value), str(value))
     if isinstance(value, datetime.date):
         return Date(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -82,7 +82,7 @@ def test_a_list_where_none_fits_is_named(read, task, said):
 
 
 def test_an_answer_may_be_a_list_of_expressions(read):
-    data = read("x.csv", "a,b\n1.10,one\n2,\n", answer=["a", "b"], concepts={"b": None})
+    data = read("x.csv", "a,b\n1.10,one\n2,\n", answer=["a", "b.lower()"], concepts={"b": None})
     assert data.answers == (("1.10", "one"), "2")
 
 
@@ -111,6 +111,8 @@ def test_quotation_marks_in_a_tsv_swallow_no_rows(read):
         read("x.tsv", content)
     assert texts(read("x.tsv", content, {"quote": "none"})) == UNQUOTED
     assert len(texts(read("x.tsv", content, {"quote": '"'}))) == 3
+    with pytest.raises(studyc.StudyError, match="`quote: none`"):
+        read("x.tsv", content.replace("came.\t1", "came."))
 
 
 @pytest.mark.parametrize(
@@ -145,6 +147,8 @@ def test_a_file_without_a_header(read):
         read("x.tsv", content)
     assert texts(read("x.tsv", content, header)) == ["One, two.", "Three, four."]
     assert texts(read("x.txt", "a; b, c\nd; e, f\n", {"header": "a"})) == ["a; b, c", "d; e, f"]
+    read("x.tsv", "label\ttext\n" + content, header)
+    assert "looks like a header" in read.warnings
     with pytest.raises(studyc.StudyError, match="remove `header`"):
         read("x.tsv", "N\tA\n" + content, header)
     with pytest.raises(studyc.StudyError, match="state the `delimiter`"):
@@ -180,9 +184,10 @@ def test_a_format_comes_from_the_extension_or_the_study(read):
 
 
 def test_a_column_may_have_the_name_of_a_keyword(read):
-    concepts = {"same": "class == 'class' and from > 1", "class": None}
+    concepts = {"same": "class == 'class' and from > 1", "text": "f'{class} from'"}
     data = read("x.csv", "a,class,from\nx,class,2\ny,other,2\n", concepts=concepts)
     assert values(data, "same") == ["True", "False"]
+    assert values(data, "text") == ["class from", "other from"]
 
 
 def test_parquets_dates_and_numbers_keep_their_meaning(read):
@@ -194,7 +199,7 @@ def test_parquets_dates_and_numbers_keep_their_meaning(read):
             "f": pa.array([0.1, 2], "float32"),
         }
     )
-    concepts = {"a": None, "year": "a.year", "old": "a < '2000'", "dear": "price > 2"}
+    concepts = {"a": None, "year": "a.year", "old": "a < '2000'", "dear": "float(price) > 2"}
     concepts["time"] = {"value": "a", "kind": "continuous"}
     data = read("x.parquet", table, prompt="{a} {price} {f}", concepts=concepts)
     assert texts(data) == ["2020-03-01 1.10 0.1", "1999-12-31 10.00 2.0"]

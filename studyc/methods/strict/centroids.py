@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from studyc.methods.arrays import Floats, Ints
+from studyc.methods.strict.order import usual_step
 
 _WIDEST_GAP = 5  # steps; turns across a wider gap are not seen, so they do not count
 _LARGEST_SEARCH = 250_000  # turns times values, which bounds its memory
@@ -31,7 +32,7 @@ class Centroids:
     @classmethod
     def of(cls, points: Floats, positions: Floats, known_periods: Sequence[float]) -> "Centroids":
         """`positions` are whole numbers, and `known_periods` count their usual step."""
-        step = float(np.quantile(np.diff(positions), 0.5, method="lower"))
+        step = usual_step(positions)
         length = float(np.ptp(positions)) + step
         # A search that stopped short of the values' finest grid would report aliases.
         most = length / math.gcd(*map(int, np.diff(positions))) / 2

@@ -1,9 +1,26 @@
-"""Names a shape, and lists periods, only where no order and no smooth curve do as well."""
+"""The strict shape: a ring by its order and closing gap, and other shapes by their evidence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from studyc.methods.arrays import Floats, p_value
 from studyc.methods.strict.accounts import CLOSED_TURNS, DRIFT_TURNS, Account, Wave
+from studyc.methods.strict.bases import Base, bases_of
 from studyc.methods.strict.centroids import Centroids
+from studyc.methods.strict.order import (
+    Closure,
+    Harmonic,
+    harmonics,
+    is_bent,
+    measure_closure,
+    roundness,
+    shuffled_shares,
+)
+
+_SLOW_TURNS = 2.1
+_ROUND = 0.4  # a flatter wave goes to and fro, and is no circle
 
 
 @dataclass(frozen=True)
@@ -12,6 +29,10 @@ class StrictShapeRule:
     strict_min_values: int
     strict_max_values: int
     strict_max_periods: int
+    strict_level: float
+    strict_permutations: int
+    strict_ring_share: float
+    strict_closing_gap: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +47,96 @@ class Period:
     period: float
     evidence: float
     variance_share: float
+    p_value: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    shape: str
+    harmonics: list[Harmonic]
+    closure: Closure | None
+    accounts: dict[str, Account]
+    periods: list[Period]
+    base: Base | None
+    """The base that most of the periods divide, or the one that denies them their shape."""
+    plane: Floats
+    """The centroids' first two principal components, (K, 2), which no order guides."""
+
+
+def judge_shape(
+    centroids: Floats,
+    positions: Floats,
+    known_periods: Sequence[float],
+    rule: StrictShapeRule,
+    rng: np.random.Generator,
+) -> Judgement:
+    """`centroids` are (K, d), in the model's own coordinates, and not all alike."""
+    left, strengths, _ = np.linalg.svd(centroids - centroids.mean(axis=0), full_matrices=False)
+    points = (left * strengths)[:, strengths > 1e-7 * strengths[0]]
+    plane = np.pad(points[:, :2], ((0, 0), (0, max(0, 2 - points.shape[1]))))
+    data = Centroids.of(points, positions, known_periods)
+    spectrum = harmonics(points, positions, rule.strict_permutations, rng)
+    closure, order = measure_closure(centroids, positions), spectrum[0]
+    ordered = order.p_value <= rule.strict_level
+    plain = "smooth" if ordered else "unordered"
+    if not data.can_be_searched:
+        return Judgement(plain, spectrum, closure, {}, [], None, plane)
+
+    naming = name_shape(data, rule)
+    shape, accounts, periods = naming.shape, naming.accounts, find_periods(naming, rule)
+    named = accounts[shape].periods
+    found = [each.period for each in periods] or named
+    bases = bases_of(points, positions, found, rule.strict_permutations, rng)
+    several = [base for base in bases if base.periods[1:]]
+    base = max(several, key=lambda each: each.fullness, default=None)
+    denials = [b for b in bases if b.p_value > rule.strict_level and b.has_all(named)]
+    if named and denials:
+        shape, base = plain, max(denials, key=lambda each: each.fullness)
+    elif shape == "line":
+        if is_bent(points, positions, rule.strict_level, rule.strict_permutations, rng):
+            shape = "smooth"
+    elif shape in ("smooth", "unordered") or _is_one_turn(accounts[shape]):
+        if ordered and _is_ring(order, closure, points, positions, rule):
+            shape = "circle"
+            accounts = accounts | {"circle": _one_turn(data)}
+            others = [each for each in periods if each.period < data.length / DRIFT_TURNS * 1.1]
+            lead = accounts["circle"].lead_over(accounts["unordered"])
+            periods = [Period(data.length, lead, order.variance_share), *others]
+        elif shape == "unordered":
+            shape = plain
+    if periods:
+        listed = np.array([each.period for each in periods])
+        shares, null = shuffled_shares(points, positions, listed, rule.strict_permutations, rng)
+        chances = map(p_value, shares, null.T)
+        periods = [replace(each, p_value=p) for each, p in zip(periods, chances, strict=True)]
+    return Judgement(shape, spectrum, closure, accounts, periods, base, plane)
+
+
+def _is_ring(
+    order: Harmonic,
+    closure: Closure | None,
+    points: Floats,
+    positions: Floats,
+    rule: StrictShapeRule,
+) -> bool:
+    chance = 2 / (len(positions) - 1)
+    return (
+        (order.variance_share - chance) / (1 - chance) >= rule.strict_ring_share
+        and roundness(points, positions, order.period) >= _ROUND
+        and closure is not None
+        and closure.closing_gap is not None
+        and closure.closing_gap <= rule.strict_closing_gap
+        and closure.closing_p_value <= rule.strict_level
+    )
+
+
+def _is_one_turn(account: Account) -> bool:
+    return not account.trends and [abs(wave.turns - 1) < 0.15 for wave in account.waves] == [True]
+
+
+def _one_turn(data: Centroids) -> Account:
+    fitted = Account(data).fitted([Wave(1.0, 1.0, 1.0)])
+    return replace(fitted, waves=(replace(fitted.waves[0], turns=1.0),))
 
 
 def name_shape(data: Centroids, rule: StrictShapeRule) -> Naming:
@@ -39,7 +150,9 @@ def name_shape(data: Centroids, rule: StrictShapeRule) -> Naming:
         return accounts[name].lead_over(accounts[other]) >= rule.strict_bar
 
     best = None
-    for name in periodic:
+    for name in (
+        name for name in periodic if all(_goes_round(w, data) for w in periodic[name].waves)
+    ):
         best = name if best is None or beats(name, best) else best
     if best is not None and beats(best, "smooth") and beats(best, "unordered"):
         shape = best
@@ -73,7 +186,9 @@ def find_periods(naming: Naming, rule: StrictShapeRule) -> list[Period]:
         account = start.fitted([_drifting(wave, smooth.data) for wave in named.waves])
     while len(account.waves) < rule.strict_max_periods and (wave := account.next_wave(DRIFT_TURNS)):
         richer = account.fitted([*account.waves, _drifting(wave, smooth.data)])
-        if richer.lead_over(account) < rule.strict_bar:
+        if richer.lead_over(account) < rule.strict_bar or not _goes_round(
+            richer.waves[-1], smooth.data
+        ):
             break
         account = richer
 
@@ -88,6 +203,14 @@ def find_periods(naming: Naming, rule: StrictShapeRule) -> list[Period]:
             return sorted(found, key=lambda each: -each.period)
         account = spared[evidence.index(min(evidence))]
     return []
+
+
+def _goes_round(wave: Wave, data: Centroids) -> bool:
+    """A slow wave that only goes to and fro may be the bend of any smooth curve."""
+    return (
+        wave.turns > _SLOW_TURNS * data.once_round
+        or roundness(data.points, data.positions, data.length / wave.turns) >= _ROUND
+    )
 
 
 def _drifting(wave: Wave, data: Centroids) -> Wave:

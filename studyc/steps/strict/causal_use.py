@@ -1,59 +1,93 @@
-"""The strict causal use of a decodable cell: an ablation beside shifts of the same length."""
+"""The strict causal use of a strictly decodable cell: an ablation beside dealings by lot."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
-from studyc.methods.arrays import Floats, Ints, draws
-from studyc.methods.causal import random_subspace
-from studyc.methods.strict.causal import StrictCausalRule, matched_coordinates, measure_harm
+from studyc.methods.arrays import Floats, Ints, draws, span
+from studyc.methods.cells import Cell
+from studyc.methods.strict import causal
+from studyc.methods.strict.ownership import Design
 from studyc.models.queries import Edit
 from studyc.models.tokens import Encoded
-from studyc.steps.base import Artifact, Context, Step
-from studyc.steps.causal_use import CellIntervention
+from studyc.steps.base import Artifact, Context, ModelStep, Step
+from studyc.steps.capture import Grade
+from studyc.steps.concept import Concept
+from studyc.steps.strict.data import StrictData
+from studyc.steps.strict.decodability import StrictDecodability
+from studyc.steps.strict.ownership import design_of
+from studyc.steps.tokenize import Site, Tokenize, query_for
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StrictCausalUse(CellIntervention):
+class StrictCausalUse(ModelStep):
     kind = "strict_causal_use"
+    batched_over = ("layer", "setting", "concept")
 
-    rule: StrictCausalRule
-
-    def applies(self, context: Context) -> bool:
-        return context.read(self.probe).reason is None
+    tokens: Tokenize
+    grade: Grade
+    whole: bool
+    site: Site
+    layer: int
+    data: StrictData
+    """Of the raw activations, which are what the model reads under any setting."""
+    decodability: StrictDecodability
+    related: tuple[Concept, ...]
+    rule: causal.StrictCausalRule
+    seed: int
 
     @classmethod
-    def run_concept(
-        cls, steps: Sequence[Self], examples: list[Encoded], context: Context
-    ) -> Iterator[tuple[Step, Artifact]]:
-        first = steps[0]
-        chosen = first.ablated(context, first.rule.ablation_examples)
-        outcome = context.model(first.weights).intervene(
-            first.queries([examples[index] for index in chosen]),
-            [edit for step in steps for edit in step._edits(context, chosen)],
-            lambda share: context.advance(share * len(steps)),
-            normalised=True,
-        )
-        logs = np.array([[s.logit for s in each] for each in (outcome.baseline, *outcome.edited)])
-        for step, changes in zip(steps, np.split(logs[1:] - logs[0], len(steps)), strict=True):
-            harm = measure_harm(changes[0], changes[1:], step.rule, draws(step.seed, "harm"))
-            name, basis = step._basis(context)
-            row = {"basis": name, "rank": basis.shape[1], "n_examples": len(chosen)}
-            row |= asdict(harm) | {"path": outcome.path}
-            yield step, Artifact(tables={"strict_effects": [row]})
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        alike: dict[tuple[int, Step], list[Self]] = defaultdict(list)
+        for step in sorted(steps, key=lambda step: step.layer):
+            if context.read(step.decodability).reason is None:
+                alike[step.layer, step.data.concept].append(step)
+            else:
+                yield step, Artifact()
+        examples = steps[0].tokens.examples(context, steps[0].grade) if alike else []
+        for settings in alike.values():
+            artifact = settings[0]._test(examples, context)
+            yield from ((step, artifact) for step in settings)
 
-    def _basis(self, context: Context) -> tuple[str, Floats]:
-        manifold = self.manifold(context)
-        probe = context.read(self.probe).arrays["basis"]
-        return ("probe", probe) if manifold is None else ("manifold", manifold)
+    def _test(self, examples: list[Encoded], context: Context) -> Artifact:
+        cell = self.data.cell_data.form(context)
+        if isinstance(design := design_of(self.data, self.related, cell, context), str):
+            return Artifact(reason=f"nothing of its own can be ablated, since {design}")
+        chosen = draws(self.seed, "ablation").permutation(cell.examples)
+        chosen = chosen[: self.rule.ablation_examples]
+        queries = [query_for(examples[i], [self.site], whole=self.whole) for i in chosen]
+        units, edits = self._edits(cell, design, chosen, context)
 
-    def _edits(self, context: Context, chosen: Ints) -> Iterator[Edit]:
-        """The ablation, then its controls."""
-        basis, x, mean = self._basis(context)[1], self.raw(context, chosen), self.mean(context)
-        rng = draws(self.seed, "matched controls", *self.identity(context))
-        controls = [random_subspace(basis, rng) for _ in range(self.rule.random_controls)]
-        for subspace in (basis, *controls):
-            coordinates = matched_coordinates(x, mean, basis, subspace)
-            yield Edit(self.layer, subspace.astype(np.float32), coordinates.astype(np.float32))
+        changes, due = np.empty((0, len(chosen))), 1 + causal.first_controls(self.rule)
+        while due:
+            model, some = context.model(self.weights), list(islice(edits, due))
+            outcome = model.intervene(queries, some, normalised=True)
+            before, *after = (
+                [s.logit for s in each] for each in (outcome.baseline, *outcome.edited)
+            )
+            changes = np.vstack([changes, np.subtract(after, before)])
+            due = causal.controls_due(changes, self.rule)
+            context.advance(0)  # which is when a worker hears that its run is gone
+        harm = causal.measure_harm(changes, units, self.rule, draws(self.seed, "harm"))
+        row = {"basis": "unique" if self.related else "centroids", "rank": design.unique.shape[1]}
+        row |= {"n_examples": len(chosen), "path": outcome.path}
+        return Artifact(tables={"strict_effects": [row | asdict(harm)]})
+
+    def _edits(
+        self, cell: Cell, design: Design, chosen: Ints, context: Context
+    ) -> tuple[Ints, Iterator[Edit]]:
+        """The examples' units, and the ablation followed by any number of controls."""
+        seen = self.data.observe(cell, context)
+        rows = np.searchsorted(cell.rows, self.data.view.row_of(context)[chosen])
+        x = context.read(self.data.view.activations).arrays["activations"][chosen]
+
+        def edit(shift: Floats) -> Edit:
+            basis = span(shift.T, 1e-7)
+            return Edit(self.layer, basis.astype("f"), ((x + shift) @ basis).astype("f"))
+
+        rng = draws(self.seed, "dealings")
+        return seen.units[rows], map(edit, causal.shifts(seen, design, rows, rng))

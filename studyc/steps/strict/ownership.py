@@ -1,72 +1,76 @@
-"""The strict ownership of a decodable cell."""
+"""The strict ownership of a cell that is strictly decodable, or whose design forces it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-import numpy as np
-
-from studyc.methods.arrays import LEFT_OUT, span
+from studyc.methods.arrays import draws
+from studyc.methods.cells import Cell, is_function_of
 from studyc.methods.strict.ownership import (
+    MOST_VALUES,
+    Design,
     StrictOwnershipRule,
-    beyond_leaks,
-    measure_survival,
-    unpredicted_share,
+    regress,
+    verdict_on,
 )
 from studyc.steps.base import Artifact, Context, Row, Step
-from studyc.steps.decodability import Decodability
-from studyc.steps.ownership import Related
-from studyc.steps.views import CellData
+from studyc.steps.concept import Concept
+from studyc.steps.strict.data import StrictData
+from studyc.steps.strict.decodability import StrictDecodability
+
+FORCED = "its related concepts settle it"
+
+
+def design_of(
+    data: StrictData, related: tuple[Concept, ...], cell: Cell, context: Context
+) -> Design | str:
+    """Or why the concept cannot be told from its related concepts."""
+    for other in related:
+        if is_function_of(cell.example_codes, context.read(other).arrays["codes"]):
+            return FORCED
+    others = [data.codes_of(other, cell, context) for other in related]
+    if len(cell.values) + sum(int(codes.max()) + 1 for codes in others) > MOST_VALUES:
+        return f"it and its related concepts have over {MOST_VALUES:,} values"
+    design = Design.of(cell.codes, others)
+    return design if design.unique.size else FORCED
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StrictOwnership(Step):
     kind = "strict_ownership"
 
-    data: CellData
-    probe: Decodability
-    related: tuple[Related, ...]
+    data: StrictData
+    decodability: StrictDecodability
+    related: tuple[Concept, ...]
     rule: StrictOwnershipRule
+    seed: int
 
     def compute(self, context: Context) -> Artifact:
-        if context.read(self.probe).reason is not None:
+        cell = self.data.cell_data.form(context)
+        if self.data.why_empty(cell, context):
             return Artifact()
-        row = self._measure(context)
-        verdict = self.rule.verdict(row["own_share"])
-        cause = self._why_undetermined(verdict, row, context)
+        design = design_of(self.data, self.related, cell, context)
+        if design != FORCED and context.read(self.decodability).reason is not None:
+            return Artifact()
+        row, verdict, cause = self._measure(cell, design, context)
         return Artifact(
-            tables={"strict_removals": [row | {"verdict": "undetermined" if cause else verdict}]},
+            tables={"strict_removals": [row | {"verdict": verdict, "forced": cause == FORCED}]},
             reason=cause and f"ownership cannot be told, since {cause}",
         )
 
-    def _measure(self, context: Context) -> Row:
-        probe, cell = context.read(self.probe), self.data.form(context)
-        basis = probe.arrays["basis"]
-        z, lent, unpredicted = self.data.project(context, cell, basis), [basis[:, :0]], 1.0
-        for each in self.related:
-            other, fitted = each.data.form(context), context.read(each.probe)
-            if ((codes := other.row_codes[cell.rows]) != LEFT_OUT).any():
-                unpredicted = min(unpredicted, unpredicted_share(z, cell.codes, codes))
-            if fitted.reason is None:
-                own = each.data.project(context, other, directions := fitted.arrays["basis"])
-                lent.append(directions[:, beyond_leaks(own, other.codes, z.shape[1], self.rule)])
-
-        spectra = probe.tables["spectra"][: basis.shape[1]]
-        survival = measure_survival(
-            basis,
-            np.array([row["variance"] for row in spectra]),
-            np.array([row["null_variance"] for row in spectra]),
-            span(np.hstack(lent), self.rule.span_tolerance),
-        )
-        forced = any(each.settles(cell, context) for each in self.related)
-        return asdict(survival) | {"unpredicted_share": unpredicted, "forced": forced}
-
-    def _why_undetermined(self, verdict: str, row: Row, context: Context) -> str | None:
-        if row["forced"]:
-            return "it is a function of a related concept"
-        for probe in (context.read(each.probe) for each in self.related):
-            if verdict != "inherited" and probe.row("decodability").get("probe_rank") is None:
-                return f"for a related concept {probe.reason}"
-        if verdict == "owned" and row["unpredicted_share"] < self.rule.strict_owned_share:
-            return "a related concept predicts most of its code, but is too weak to be removed"
-        if verdict != "owned" and row["random_share"] < self.rule.strict_owned_share:
-            return f"the related concepts span {1 - row['random_share']:.0%} of the dimensions"
-        return None
+    def _measure(
+        self, cell: Cell, design: Design | str, context: Context
+    ) -> tuple[Row, str, str | None]:
+        if isinstance(design, str):
+            return {}, "undetermined", design
+        seen, row = self.data.observe(cell, context), {"removed_rank": design.related.shape[1]}
+        if (found := regress(seen, design, draws(self.seed, "blocks"))) is None:
+            return row, "undetermined", "its variance cannot be told from the noise of so few units"
+        tail, theirs = (1 - self.rule.interval_level) / 2, found.related_unique
+        shares = {
+            "own_share": found.unique.estimate,
+            "own_share_low": found.unique.bound(tail),
+            "own_share_high": found.unique.bound(1 - tail),
+            "related_share": theirs and theirs.estimate,
+            "surviving_share": found.raw_share,
+            "noise_share": found.noise_share,
+        }
+        return row | shares, *verdict_on(found, self.rule)

@@ -1,26 +1,27 @@
-"""The strict shape and periods of a decodable cell."""
+"""The strict shape and periods of a cell. These are claims about centroids, and need no floor."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from studyc.methods.evidence import Groups
-from studyc.methods.strict.centroids import Centroids
-from studyc.methods.strict.shapes import StrictShapeRule, find_periods, name_shape
-from studyc.steps.base import Artifact, Context, Step
-from studyc.steps.decodability import Decodability
+import numpy as np
+
+from studyc.methods.arrays import draws
+from studyc.methods.decodability import weighted_centroids
+from studyc.methods.strict.shapes import Judgement, StrictShapeRule, judge_shape
+from studyc.steps.base import Artifact, Context, Row, Step
 from studyc.steps.shape import NO_ORDER, period_columns
-from studyc.steps.views import CellData
+from studyc.steps.strict.data import StrictData
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StrictShape(Step):
     kind = "strict_shape"
 
-    data: CellData
-    probe: Decodability
+    data: StrictData
     known_periods: tuple[float, ...]
     rule: StrictShapeRule
+    seed: int
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
@@ -32,34 +33,64 @@ class StrictShape(Step):
             yield from super().run(steps, context)
 
     def compute(self, context: Context) -> Artifact:
-        probe, data, rule = context.read(self.probe), self.data, self.rule
-        if probe.reason is not None:
-            return Artifact()
-        cell = data.form(context)
-        if (positions := data.values(context, cell)[1]) is None:
+        data, rule = self.data.cell_data, self.rule
+        if reason := self.data.why_empty(cell := data.form(context), context):
+            return Artifact(reason=reason)
+        labels, positions = data.values(context, cell)
+        if positions is None:
             return Artifact(reason=NO_ORDER)
         if not rule.strict_min_values <= len(positions) <= rule.strict_max_values:
             limits = f"{rule.strict_min_values} to {rule.strict_max_values:,} values"
             return Artifact(reason=f"a shape needs {limits}, and it has {len(positions):,}")
+        mean, centroids, _ = weighted_centroids(data.view.matrix(context), cell.row_codes)
+        if np.linalg.norm(centroids) <= 1e-12 * np.linalg.norm(mean):
+            return Artifact(reason="its centroids are all alike")
 
-        z = data.project(context, cell, probe.arrays["basis"])
-        points = Groups.of(z, cell.codes, len(positions)).centroids
-        centroids = Centroids.of(points, positions, self.known_periods)
-        if not centroids.can_be_searched:
-            return Artifact(reason="its values lie too far apart to search for periods: try `bins`")
-        naming = name_shape(centroids, rule)
-        accounts = [
-            {
-                "account": name,
-                "chosen": name == naming.shape,
-                "lead_over_unordered": account.lead_over(naming.accounts["unordered"]),
-                "lead_over_smooth": account.lead_over(naming.accounts["smooth"]),
-                "variance_share": account.explained_share,
-            }
-            | period_columns(sorted(account.periods, reverse=True))
-            for name, account in naming.accounts.items()
-        ]
-        periods = list(map(asdict, find_periods(naming, rule)))
-        return Artifact(
-            tables={"strict_shape_evidence": accounts, "strict_period_evidence": periods}
+        found = judge_shape(
+            centroids, positions, self.known_periods, rule, draws(self.seed, "order")
         )
+        points = zip(labels, positions.tolist(), found.plane.tolist(), strict=True)
+        tables = {
+            "strict_order": [_order_row(found)],
+            "strict_harmonics": list(map(asdict, found.harmonics)),
+            "strict_shape_evidence": _account_rows(found),
+            "strict_period_evidence": list(map(asdict, found.periods)),
+            "strict_centroids": [
+                {"value": label, "position": at, "x": x, "y": y} for label, at, (x, y) in points
+            ],
+        }
+        return Artifact(tables=tables, reason=_remark(found, rule))
+
+
+def _order_row(found: Judgement) -> Row:
+    order = found.harmonics[0]
+    row: Row = {"verdict": found.shape, "variance_share": order.variance_share}
+    row |= {"p_value": order.p_value} | (asdict(found.closure) if found.closure else {})
+    return row | (
+        {"base": found.base.base, "base_p_value": found.base.p_value} if found.base else {}
+    )
+
+
+def _account_rows(found: Judgement) -> list[Row]:
+    return [
+        {
+            "account": name,
+            "chosen": name == found.shape,
+            "lead_over_unordered": account.lead_over(found.accounts["unordered"]),
+            "lead_over_smooth": account.lead_over(found.accounts["smooth"]),
+            "variance_share": account.explained_share,
+        }
+        | period_columns(sorted(account.periods, reverse=True))
+        for name, account in found.accounts.items()
+    ]
+
+
+def _remark(found: Judgement, rule: StrictShapeRule) -> str | None:
+    if not found.accounts:
+        return "its values lie too far apart to search for periods: try `bins`"
+    if found.base and found.base.p_value > rule.strict_level:
+        return (
+            f"any code of the value modulo {found.base.base} has such periods, and shuffled "
+            f"remainders suit them as well (p = {found.base.p_value:.2g}), so they show no circle"
+        )
+    return None

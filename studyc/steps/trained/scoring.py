@@ -34,6 +34,7 @@ class Score(FedStep):
     """That of the feed's concept, which under transfer is another task's."""
     svd_ranks: tuple[int, ...]
     predictions: bool
+    caveat: str | None
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
@@ -85,7 +86,8 @@ class _Tally:
             "weights": self.file,
         }
         row |= self._scores()
-        row["reason"] = "; ".join(filter(None, (row.get("reason"), self.caution))) or None
+        reasons = row.get("reason"), self.step.caveat, self.caution
+        row["reason"] = "; ".join(filter(None, reasons)) or None
         return Artifact(tables=self.tables | {"scores": [row]})
 
     def _meet(self, sample: Sample) -> None:
