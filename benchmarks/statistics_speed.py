@@ -16,7 +16,7 @@ from studyc.planning.checking import check_study
 
 PERMUTATIONS = 1000
 STAGES = ("decodability", "shape", "tier", "ownership")
-STRICT = ("strict_shape", "strict_ownership")
+STRICT = ("strict_decodability", "strict_shape", "strict_ownership")
 
 
 def plain_null(x, codes, permutations, rng):

@@ -25,7 +25,7 @@ tasks:
         value: months[i]
         order: *months                  # text has no shape without an order
         periods: [12]                   # a single turn is too little to find the period from
-        related: [season]
+        related: [season]               # seasons group the months, so the strict rule cannot tell
       season: (i + 1) % 12 // 3         # 0 is December to February
 
 probes:

@@ -31,3 +31,4 @@ probes:
 thresholds:                             # half the published 256 and 100, again to save time
   ablation_examples: 128
   patching_pairs: 50
+  strict_controls: 19                   # not 39, so one ablation in 20 is active by chance

@@ -32,7 +32,7 @@ async function explore(root) {
   }
 
   const claims = recordsOf("claims", (await unpack(packedClaims)).claims);
-  const allCells = claims.filter(row => row.claim === "decodability");
+  const allCells = claims.filter(row => row.claim === "decodability" && row.rule === "published");
   const hasStrict = claims.some(row => row.rule === "strict" && row.verdict !== null);
   let mapped;
 
@@ -53,7 +53,7 @@ async function explore(root) {
     if (place !== mapped) {
       mapped = place;
       await fill("claims", claims.filter(row =>
-        placeKeys.every(key => row[key] === choice[key]) && (row.rule === choice.rule || row.claim === "decodability")), choice);
+        placeKeys.every(key => row[key] === choice[key]) && row.rule === choice.rule), choice);
       views.claims.view.addEventListener("click", (_, item) => {
         if (!item?.datum?.cell) return;
         chooseCell(item.datum.cell);

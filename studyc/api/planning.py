@@ -33,6 +33,8 @@ class Preview:
     footprint: Footprint
     model_bytes: int
     """The weights of the largest model."""
+    units: list[Row]
+    """For each concept: the column whose values are taken as independent, and their number."""
 
 
 def load(study: PathName) -> dict[str, Any]:
@@ -82,4 +84,5 @@ def plan(
         warnings=checked.file.findings.diagnostics,
         footprint=ready.footprint(),
         model_bytes=model_bytes(ready.subjects),
+        units=checked.units,
     )

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from studyc import StepFailure, StudyError, UserError, api
+from studyc.api.preparing import read
 from studyc.api.starting import examples
 from studyc.cli import output
 from studyc.cli.progress import ProgressBars
@@ -78,8 +79,10 @@ def init(
 @app.command()
 def check(study: StudyPath) -> None:
     """Report every error in a study. Needs no model and no network."""
-    for warning in api.check(study):
+    checked = read(study)
+    for warning in checked.file.findings.diagnostics:
         output.tell(warning)
+    output.print_units(checked.units)
     print(f"{study}: ok")
 
 

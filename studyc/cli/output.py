@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
@@ -13,9 +13,9 @@ from typing import Any
 from studyc import UserError
 from studyc.api.cleaning import Cleaning
 from studyc.api.planning import Preview
-from studyc.errors import in_bytes
+from studyc.errors import in_bytes, listing
 from studyc.reporting.tables import TABLE_FORMATS
-from studyc.results.queries import Result
+from studyc.results.queries import Result, Row
 
 
 class Format(StrEnum):
@@ -54,6 +54,7 @@ def print_plan_json(preview: Preview) -> None:
     ]
     summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
     summary["bytes"] = asdict(preview.footprint) | {"model": preview.model_bytes}
+    summary["units"] = preview.units
     print(json.dumps(summary | {"tokens": preview.tokens, "steps": steps}, indent=2))
 
 
@@ -70,6 +71,7 @@ def print_plan(preview: Preview) -> None:
             print(f"  {sample['task']}, {sample['prompt']} prompt: {prompt} → {answer}")
             for warning in sample["warnings"]:
                 warn(f"{model['model']} · {sample['task']}", **warning)
+    print_units(preview.units)
     groups = Counter(
         (
             status.step.kind,
@@ -87,6 +89,16 @@ def print_plan(preview: Preview) -> None:
     print(f"\nDisk: {in_bytes(need.disk_least)} to {in_bytes(need.disk_most)} more.", end=" ")
     more = f", and {in_bytes(preview.model_bytes)} for a model" if preview.model_bytes else ""
     print(f"Memory: about {in_bytes(need.memory)}{more}.")
+
+
+def print_units(units: list[Row]) -> None:
+    concepts = defaultdict(list)
+    for row in units:
+        concepts[row["task"], row["unit"], row["n_units"]].append(row["concept"])
+    for (task, unit, count), names in concepts.items():
+        noun = "examples" if unit is None else f"values of `{unit}`"
+        taken = f"{count:,} {noun} are taken as independent"
+        print(printable(f"{task}: {taken} for {listing(names)}"))
 
 
 def print_cleaning(cleaning: Cleaning, *, dry_run: bool) -> None:

@@ -14,6 +14,7 @@ _MOST_SENTENCES = 12
 _IN_ORDER = "ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell"
 _VERDICTS = """
 SELECT {keys} concept, layer, decodable, probe_rank AS rank,
+    marked(strict_decodable, 'decodability', disputed) AS strict,
     shape || concat(' ' || listed([period, second_period])) AS shape, tier,
     marked(strict_shape, 'shape', disputed) || concat(' ' || listed(strict_periods)) AS strict,
     ownership, marked(strict_ownership, 'ownership', disputed) AS strict,
@@ -94,7 +95,7 @@ def _print_verdicts(query: Callable[[str], Result]) -> None:
     _show(query(_FUNNEL))
     _show(query(_UPHELD), "Published verdicts that the strict rules uphold:")
     if cautions := query(_CAUTIONS).rows[0][0]:
-        print(f"Cautions on published verdicts: {cautions}.\n")
+        print(f"Cautions: {cautions}.\n")
 
 
 def _show(result: Result, title: str | None = None) -> None:

@@ -27,6 +27,16 @@ class CheckedStudy:
     def study(self) -> Study:
         return self.file.study
 
+    @property
+    def units(self) -> list[dict[str, Any]]:
+        """What is taken as independent, for each concept of a table that a probe reads."""
+        return [
+            {"task": task, "concept": concept, "unit": unit.column, "n_units": unit.count}
+            for task, dataset in self.datasets.items()
+            for concept, unit in dataset.units.items()
+            if self.study.probes_of(task, concept)
+        ]
+
 
 def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
     """Raises a `StudyError` that holds every error found."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from studyc.methods.strict.ownership import MOST_ENTRIES
 from studyc.models.checkpoints import Weights, count_parameters
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.subjects import Subject
@@ -14,6 +15,8 @@ from studyc.steps.capture import Capture
 from studyc.steps.decodability import Decodability
 from studyc.steps.selection import Keep
 from studyc.steps.stored import Import
+from studyc.steps.strict.causal_use import StrictCausalUse
+from studyc.steps.strict.ownership import StrictOwnership
 from studyc.steps.synthetic import Synthesize
 from studyc.steps.trained.feeds import GameFeed
 from studyc.steps.trained.training import Train
@@ -57,6 +60,10 @@ def estimate(checked: CheckedStudy, subjects: list[Subject], steps: Sequence[Ste
             rest += 2 * 8 * width * min(_values_at_floor(step), width)  # cached, and in weights/
             # The layer in float64 with its working copies, and the diagnostics' covariances.
             held[step.batch]["layer"] = 5 * layer + 6 * 8 * width**2
+        elif isinstance(step, StrictOwnership | StrictCausalUse):
+            values = sum(len(each.coding.labels) for each in (step.data.concept, *step.related))
+            need = 4 * layer + 4 * 8 * min(examples * values, MOST_ENTRIES)
+            held[step.batch]["design"] = max(need, held[step.batch].get("design", 0))
         elif isinstance(step, Train):
             own = 4 * step.design.n_parameters(width)
             effective = 4 * step.design.roles * step.design.fillers * width

@@ -16,12 +16,17 @@ _SERIES = """concat_ws(' · ', concept,
     CASE WHEN (SELECT count(DISTINCT prompt) > 1 FROM verdicts) THEN prompt END,
     CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM verdicts) THEN read_at END,
     CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM verdicts) THEN probe END)"""
+# Both components share one scale, so that a circle is drawn as one.
+PLANE = """value, round(percent_rank() OVER ordered, 4) AS along,
+    round(x / max(greatest(abs(x), abs(y))) OVER own, 4) AS x,
+    round(y / max(greatest(abs(x), abs(y))) OVER own, 4) AS y,
+    CASE WHEN (row_number() OVER ordered - 1) % ceil(count(*) OVER own / 12) = 0 THEN value END AS label"""
 
 
 @drawn_from("""
 SELECT cell, concept, layer, claim, verdict, outcome FROM claims
 WHERE probe = $probe AND model = $model AND task = $task AND prompt = $prompt
-    AND read_at = $read_at AND setting = $setting AND (rule = $rule OR claim = 'decodability')
+    AND read_at = $read_at AND setting = $setting AND rule = $rule
 ORDER BY cell, rule, claim""")
 def claims(rows: list[Row]) -> Any:
     """The map: a tile for each claim, by concept and layer."""
@@ -64,6 +69,7 @@ SELECT unnest([
     {panel: 'published rules', claim: 'owned', passed: count_if(ownership = 'owned'), tested: count(ownership)},
     {panel: 'published rules', claim: 'causally active', passed: count_if(causally_active), tested: count(causally_active)},
     {panel: 'published rules', claim: 'all four', passed: count_if(passes_all_four), tested: count(passes_all_four)},
+    {panel: 'strict rules', claim: 'decodable', passed: count_if(strict_decodable), tested: count(strict_decodable)},
     {panel: 'strict rules', claim: 'a shape', passed: count_if(strict_shape NOT IN ('smooth', 'unordered')), tested: count(strict_shape)},
     {panel: 'strict rules', claim: 'owned', passed: count_if(strict_ownership = 'owned'), tested: count(nullif(strict_ownership, 'undetermined'))},
     {panel: 'strict rules', claim: 'causally active', passed: count_if(strict_causally_active), tested: count(strict_causally_active)}
@@ -114,6 +120,28 @@ def centroids(rows: list[Row]) -> Any:
     return panels(points_and_curve(), rows).resolve_scale(x="independent", y="independent")
 
 
+@drawn_from(f"""
+WITH best AS (
+    SELECT cell, strict_shape, min(cell) OVER (PARTITION BY task, {_SERIES}) AS place,
+        concat(CASE WHEN count(DISTINCT task) OVER (PARTITION BY concept) > 1 THEN task || ' · ' END,
+            {_SERIES}, ', layer ', layer, ', ' || nullif(setting, 'raw'), chr(10),
+            strict_shape, printf('; closing gap %.1f', closing_gap)) AS panel
+    FROM verdicts JOIN (SELECT cell, variance_share, closing_gap FROM strict_order) USING (cell)
+    WHERE model = $model
+    QUALIFY row_number() OVER (
+        PARTITION BY task, {_SERIES}
+        ORDER BY setting = 'raw' DESC, strict_shape IN ('smooth', 'unordered'), variance_share DESC, cell
+    ) = 1
+)
+SELECT panel, {PLANE}
+FROM best JOIN strict_centroids USING (cell)
+WINDOW own AS (PARTITION BY cell), ordered AS (own ORDER BY position)
+ORDER BY place, position""")
+def strict_shapes(rows: list[Row]) -> Any:
+    """Each ordered concept's centroids, in the cell where they follow their order best."""
+    return panels(path_in_plane(), rows, width=240, height=240)
+
+
 @drawn_from("""
 WITH features AS (
     SELECT i, v, v / 29 AS t, cos(pi() * v / 5) AS c, sin(pi() * v / 5) AS s,
@@ -162,14 +190,28 @@ def mean_ablation(rows: list[Row]) -> Any:
     return ablation.draw(rows)
 
 
+def path_in_plane() -> Any:
+    """For the columns of `PLANE`. The line joins the values in their order, and is not fitted."""
+    axis = alt.Axis(ticks=False, labels=False, grid=False)
+    scale = alt.Scale(domain=[-1.3, 1.3], nice=False)
+    base = alt.Chart().encode(
+        x=alt.X("x:Q", title="component 1", axis=axis, scale=scale),
+        y=alt.Y("y:Q", title="component 2", axis=axis, scale=scale),
+    )
+    return _labelled(base, base)
+
+
 def points_and_curve() -> Any:
     axis, scale = alt.Axis(tickCount=3, grid=False), alt.Scale(padding=26, nice=False)
     base = alt.Chart().encode(
         x=alt.X("x:Q", title="direction 1", axis=axis, scale=scale),
         y=alt.Y("y:Q", title="direction 2", axis=axis, scale=scale),
     )
-    curve = base.transform_filter(alt.datum.mark == "curve").mark_line(color="#999", strokeWidth=1)
-    points = base.transform_filter(alt.datum.mark == "centroid")
+    curve = base.transform_filter(alt.datum.mark == "curve")
+    return _labelled(base.transform_filter(alt.datum.mark == "centroid"), curve)
+
+
+def _labelled(points: Any, curve: Any) -> Any:
     legend = alt.Legend(
         orient="top",
         values=[0, 1],
@@ -183,4 +225,5 @@ def points_and_curve() -> Any:
         color=alt.Color("along:Q", title="value", scale=shades, legend=legend), tooltip="value:N"
     )
     labels = points.transform_filter("isValid(datum.label)").mark_text(dy=-9, fontSize=10)
-    return alt.layer(curve.encode(order="along:Q"), dots, labels.encode(text="label:N"))
+    line = curve.mark_line(color="#999", strokeWidth=1).encode(order="along:Q")
+    return alt.layer(line, dots, labels.encode(text="label:N"))

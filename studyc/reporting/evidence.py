@@ -9,7 +9,7 @@ from typing import Any
 
 import altair as alt
 
-from studyc.reporting.centroid_figures import points_and_curve
+from studyc.reporting.centroid_figures import PLANE, path_in_plane, points_and_curve
 from studyc.reporting.figure import COLOURS, WHOLE, drawn_from
 from studyc.results.queries import Row
 
@@ -30,22 +30,29 @@ ORDER BY rule""",
 SELECT cell, n_examples AS examples, n_rows AS "distinct activations", n_values AS "values",
     imbalance, probe_rank AS rank
 FROM decodability""",
+    "likeness": """
+SELECT cell, coalesce(unit, 'each example') AS unit, d.n_units AS units, z_score AS z, p_value AS p
+FROM strict_decodability d JOIN verdicts USING (cell)""",
+    "order": """
+SELECT cell, 100 * variance_share AS "one turn, %", p_value AS p, closing_gap AS "closing gap",
+    arc_gap AS "an open arc's", closing_p_value AS "p of that arc", base, base_p_value AS "p of any code"
+FROM strict_order""",
     "accounts": """
 SELECT cell, account, listed([period, second_period]) AS periods,
     lead_over_unordered AS "over no order", lead_over_smooth AS "over smooth",
     100 * variance_share AS "variance, %", chosen
 FROM strict_shape_evidence ORDER BY lead_over_unordered DESC, account""",
     "periods": """
-SELECT cell, period, evidence AS "evidence, nats", 100 * variance_share AS "variance, %"
+SELECT cell, period, evidence AS "evidence, nats", 100 * variance_share AS "variance, %", p_value AS p
 FROM strict_period_evidence ORDER BY period DESC""",
     "ownership": """
 SELECT cell, gap_before AS "gap before", gap_after AS "gap after",
-    100 * variance_removed AS "removed, %", 100 * own_share AS "own share, %",
-    100 * random_share AS "random share, %"
+    100 * variance_removed AS "removed, %", 100 * own_share AS "unique share, %",
+    100 * own_share_low AS "from, %", 100 * own_share_high AS "to, %"
 FROM removals FULL JOIN strict_removals USING (cell)""",
     "harm": """
 SELECT cell, basis, log_probability_change AS change, control_change AS controls, excess,
-    excess_low AS "from", excess_high AS "to"
+    excess_low AS "from", excess_high AS "to", n_controls AS "controls run"
 FROM strict_effects""",
 }
 
@@ -92,6 +99,29 @@ def removal(rows: list[Row]) -> Any:
         points_and_curve()
         .properties(width=260, height=240)
         .facet(column=alt.Column("panel:N", title=None), data={"values": rows})
+    )
+
+
+@drawn_from(f"""
+SELECT cell, {PLANE}
+FROM strict_centroids WINDOW own AS (PARTITION BY cell), ordered AS (own ORDER BY position)
+ORDER BY position""")
+def plane(rows: list[Row]) -> Any:
+    """Every value's centroid in their first two principal components, joined in order."""
+    return path_in_plane().properties(data={"values": rows}, width=260, height=260)
+
+
+@drawn_from(
+    "SELECT cell, period, variance_share, p_value FROM strict_harmonics ORDER BY period DESC"
+)
+def harmonics(rows: list[Row]) -> Any:
+    """Each period's share of the centroids' variance."""
+    stems = alt.Chart({"values": rows}, width=480, height=150).mark_bar(color=COLOURS[0], width=3)
+    share = alt.Tooltip("variance_share:Q", format=".1%")
+    return stems.encode(
+        x=alt.X("period:Q").scale(type="log", nice=False, padding=10).axis(grid=False),
+        y=alt.Y("variance_share:Q", title="share of variance").axis(format="%", tickCount=4),
+        tooltip=[alt.Tooltip("period:Q", format=".3~g"), share, "p_value:Q"],
     )
 
 

@@ -31,7 +31,8 @@ EDITS = [
         "Study.seed",
         "seed",
         1,
-        "concept decodability legal_moves split synthesize tokenize unseen values",
+        "concept decodability legal_moves split strict_decodability strict_shape synthesize "
+        "tokenize units unseen values",
     ),
     ("Model.source", "models.built.source", "moved", ""),
     ("Model.source", "models.built.source", "retrained", "tokenize"),
@@ -60,6 +61,8 @@ EDITS = [
     ("Task.keep", READ + "keep", "all", "keep"),
     ("Task.single_token", READ + "single_token", True, "keep"),
     ("Task.read_at", READ + "read_at", "field:u", "capture split"),
+    ("Task.unit", READ + "unit", "v", "score units"),
+    ("Concept.unit", READ + "concepts.u.unit", "v", "score units"),
     ("Task.include", READ + "include", "changed.yaml", "concept"),
     ("Task.thresholds", TABLE + "thresholds.evidence_bar", 9, "shape"),
     ("Examples.grid", READ + "examples.grid.v", [0, 1, 2, 3, 4], ""),
@@ -79,7 +82,7 @@ EDITS = [
     ("Examples.quote", CHAT + "examples.quote", "none", "tokenize"),
     ("Examples.rows_at", "tasks.keyed.examples.rows_at", "test", "synthesize values"),
     ("Examples.store", TABLE + "examples.store", "used", "keep"),
-    ("Examples.columns", READ + "examples.columns.sum", "u - v", "concept tokenize values"),
+    ("Examples.columns", READ + "examples.columns.sum", "u - v", "concept tokenize units values"),
     ("Examples.decimal", "tasks.more.examples.decimal", ",", "keep"),
     ("Examples.encoding", TABLE + "examples.encoding", "cp1252", ""),
     ("Examples.encoding", "tasks.more.examples.encoding", "cp1252", "synthesize"),
@@ -87,8 +90,8 @@ EDITS = [
     ("Examples.columns", READ + "examples.columns.unread", "u", ""),
     ("Examples.columns", TABLE + "examples.columns", {"unread": "u"}, ""),
     ("Examples.where", READ + "examples.where", "sum <= 12", ""),
-    ("Examples.where", READ + "examples.where", "sum < 12", "concept tokenize values"),
-    ("Examples.sample", READ + "examples.sample", 91, "concept tokenize values"),
+    ("Examples.where", READ + "examples.where", "sum < 12", "concept tokenize units values"),
+    ("Examples.sample", READ + "examples.sample", 91, "concept tokenize units values"),
     ("Othello.games", PLAYED + "games", 21, "legal_moves unseen"),
     ("Othello.file", "tasks.recorded.examples.othello.file", "other.txt", "legal_moves unseen"),
     ("Othello.encoding", "tasks.recorded.examples.othello.encoding", "cp1252", ""),
@@ -104,7 +107,12 @@ EDITS = [
     ("Concept.kind", "tasks.listed.concepts.v.kind", "continuous", "values"),
     ("Concept.bins", TABLE + "concepts.mass.bins", [0, 2, 3], "concept"),
     ("Concept.order", TABLE + "concepts.word.order", ["b", "a"], "concept"),
-    ("Concept.related", READ + "concepts.u.related", ["half"], "ownership strict_ownership"),
+    (
+        "Concept.related",
+        READ + "concepts.u.related",
+        ["half"],
+        "ownership strict_causal_use strict_ownership",
+    ),
     ("Concept.periods", READ + "concepts.u.periods", [5], "shape strict_shape"),
     ("Concept.tags", READ + "concepts.u.tags", ["digit"], ""),
     ("CentroidProbe.models", "probes.geometry.models", ["built"], "discoveries verdicts"),
@@ -117,7 +125,12 @@ EDITS = [
         "discoveries superposition verdicts",
     ),
     ("CentroidProbe.claims", "probes.geometry.claims", ["shape"], "verdicts"),
-    ("CentroidProbe.settings", "probes.geometry.settings", ["norm"], "decodability"),
+    (
+        "CentroidProbe.settings",
+        "probes.geometry.settings",
+        ["norm"],
+        "decodability strict_decodability strict_shape",
+    ),
     ("CentroidProbe.strict", "probes.geometry.strict", False, "verdicts"),
     ("CentroidProbe.intervene_on", "probes.geometry.intervene_on", ["u"], "verdicts"),
     ("CentroidProbe.diagnostics", "probes.geometry.diagnostics", False, "-"),
@@ -159,12 +172,16 @@ THRESHOLDS = {
         "jitter_bootstraps lead_standard_errors shape_permutations alignment_weight "
         "dimension_agreement dimension_neighbours dimension_examples"
     ),
-    "ownership strict_ownership": "span_tolerance",
-    "causal_use strict_causal_use": "ablation_examples random_controls",
-    "causal_use": "patching_pairs ablation_seed patching_seed",
-    "strict_shape": "strict_bar strict_min_values strict_max_values strict_max_periods",
-    "strict_ownership": "strict_owned_share strict_inherited_share strict_leak_margin",
-    "strict_causal_use": "strict_bootstraps strict_causal_level",
+    "ownership": "span_tolerance",
+    "causal_use strict_causal_use": "ablation_examples",
+    "causal_use": "random_controls patching_pairs ablation_seed patching_seed",
+    "strict_shape": (
+        "strict_bar strict_min_values strict_max_values strict_max_periods strict_ring_share "
+        "strict_closing_gap"
+    ),
+    "strict_decodability strict_shape": "strict_level strict_permutations",
+    "strict_ownership": "strict_owned_share strict_inherited_share",
+    "strict_causal_use": "strict_controls strict_bootstraps strict_causal_level",
     "lda": (
         "lda_permutations lda_folds lda_examples lda_shrinkage_ratio lda_diagonal_load "
         "lda_agreement lda_partial_agreement"
@@ -180,8 +197,8 @@ THRESHOLDS = {
         "ledoit_wolf_ratio mahalanobis_ridge mahalanobis_permutations mahalanobis_bootstraps "
         "mahalanobis_correlation mahalanobis_lower_end"
     ),
-    "mahalanobis strict_causal_use": "interval_level",
-    "": "concept_resamples retention_min_change other_fdrs delta_margin",
+    "mahalanobis strict_causal_use strict_ownership": "interval_level",
+    "": "concept_resamples retention_min_change other_fdrs delta_margin strict_leak_margin",
     "floors": "other_floors",
     "train": (
         "learning_rate weight_decay batch_size validate_every patience min_improvement max_epochs "

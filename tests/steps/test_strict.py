@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import studyc
-from benchmarks.calibration import judge, marks
+from benchmarks import design_calibration, designs
+from benchmarks.calibration import marks
+from benchmarks.judging import judge
 from benchmarks.worlds import CODES, NULLS, SHAPES, World, draw_world
 from studyc.methods.arrays import draws
 from tests.support import built_study, changed, circle, planted_study, write_study
 
-STRICT = "COLUMNS('^strict_|disputed')"
+STRICT = "^strict_|disputed|unit"
 
 
 def rows(folder, query):
@@ -22,6 +24,12 @@ def test_a_slice_of_the_calibration():
     found = list(map(marks, kinds, worlds, judge(worlds, permutations=100)))
     assert [each["strict"] for each in found] == [kind not in NULLS for kind in kinds]
     assert any(each["published"] for each in found[:10])  # so these nulls can mislead
+
+
+@pytest.mark.parametrize("name", design_calibration.DESIGNS)
+def test_a_world_of_each_design_gets_its_true_verdict(name):
+    [found] = design_calibration.verdicts(name, "synthetic", count=1, seed=0)
+    assert design_calibration.is_given(name, found) == (name in designs.TRUE)
 
 
 @pytest.mark.parametrize("layer", [0, 1])
@@ -42,12 +50,12 @@ def test_the_used_subspace_is_strictly_active_and_the_unused_one_is_not(built_ru
     assert used["excess_low"] < used["excess"] < used["excess_high"] < 0
 
 
-def test_a_cell_without_a_shape_is_ablated_along_its_probe(tmp_path, built_model):
+def test_a_cell_without_a_shape_is_ablated_too(tmp_path, built_model):
     study = changed(built_study(built_model), "tasks.read.concepts", {"word": "'w' + str(u)"})
     folder = studyc.run(write_study(tmp_path, study), out=tmp_path).folder
     [cell], [effect] = rows(folder, "FROM verdicts"), rows(folder, "FROM strict_effects")
     assert (cell["causally_active"], cell["strict_causally_active"]) == (None, True)
-    assert (effect["basis"], effect["rank"]) == ("probe", cell["probe_rank"])
+    assert (effect["basis"], effect["rank"]) == ("centroids", 9)
     assert (cell["strict_shape"], "`order`" in cell["strict_reason"]) == (None, True)
 
 
@@ -68,11 +76,13 @@ def test_the_published_verdicts_do_not_depend_on_the_strict_ones(tmp_path, plant
     study = changed(planted_study(tmp_path), "probes.geometry.strict", False)
     study = changed(study, "probes.geometry.diagnostics", False)
     folder = studyc.run(write_study(tmp_path, study), out=tmp_path).folder
-    published = "SELECT COLUMNS(lambda c: NOT regexp_matches(c, '^strict_|disputed')) FROM verdicts"
+    published = f"SELECT COLUMNS(lambda c: NOT regexp_matches(c, '{STRICT}')) FROM verdicts"
     assert rows(folder, f"{published} ORDER BY cell") == rows(
         planted_run, f"{published} ORDER BY cell"
     )
-    assert set(*studyc.sql(folder, f"SELECT DISTINCT {STRICT} FROM verdicts").rows) == {None}
+    assert set(*studyc.sql(folder, f"SELECT DISTINCT COLUMNS('{STRICT}') FROM verdicts").rows) == {
+        None
+    }
 
 
 def test_fragile_shapes_get_their_cautions():
@@ -100,11 +110,14 @@ def test_what_cannot_be_searched_or_removed_gets_no_verdict():
     rng, u = np.random.default_rng(0), np.repeat(np.arange(50), 30)
     code = np.pad(circle(u, 50), ((0, 0), (0, 254)))
     nearly = np.where(rng.random(1500) < 0.95, u // 10, rng.integers(5, size=1500))
-    weak = [World({"c": nearly, "u": u}, code + 3 * rng.normal(size=code.shape)) for _ in range(4)]
+    weak = [
+        World({"c": nearly, "u": u}, code + 3 * rng.normal(size=code.shape), related=["u"])
+        for _ in range(4)
+    ]
     sparse = World({"c": 10 ** (u // 5)}, code[:, :4] + 0.1 * rng.normal(size=(1500, 4)))
     sparse, *weak = judge([sparse, *weak], permutations=100)
-    assert {each["strict_ownership"] for each in weak} - {"inherited", None} == {"undetermined"}
-    assert (sparse["strict_shape"], "too far apart" in sparse["strict_reason"]) == (None, True)
+    assert {each["strict_ownership"] for each in weak} == {"undetermined"}
+    assert (sparse["strict_periods"], "too far apart" in sparse["strict_reason"]) == ([], True)
 
 
 def test_an_order_or_a_related_value_that_stage_1_does_not_see_still_reruns(tmp_path):
@@ -156,5 +169,5 @@ def test_the_summary_and_the_report_mark_and_explain_disagreements(cli, tmp_path
     assert status == 0
     for text in (out, (tmp_path / "run/report/index.html").read_text("utf-8")):
         assert "≠ owned" in text
-        assert "of the code lies outside the related concepts" in text
+        assert "to what the related concepts explain" in text
         assert "nothing removed" in text

@@ -48,3 +48,31 @@ def test_grading_agrees_with_generation_on_a_real_model(tmp_path):
     assert {correct for *_, correct in examples} == {True, False}
     assert studyc.sql(folder, "SELECT DISTINCT path FROM passes").rows == [("packed",)]
     assert studyc.sql(folder, "SELECT len(revision) FROM models").rows == [(40,)]
+
+
+def landmark(name, folder):
+    study = studyc.load(studyc.init(name, folder))
+    study["models"] = {"gpt2": study["models"]["gpt2"]}
+    return studyc.run(study, out=folder, device="cpu").folder
+
+
+@pytest.mark.hub
+def test_months_and_weekdays_are_circles_in_gpt2_and_other_words_are_not(tmp_path, no_report):
+    query = "SELECT concept, strict_shape = 'circle' FROM verdicts"
+    assert dict(studyc.sql(landmark("rings", tmp_path), query).rows) == {
+        "month": True,
+        "weekday": True,
+        "shuffled_month": False,
+        "number": False,
+        "year": False,
+    }
+
+
+@pytest.mark.hub
+def test_the_periods_of_numbers_in_gpt2_have_the_shares_that_plain_hooks_find(tmp_path, no_report):
+    folder = landmark("numbers", tmp_path)
+    shares = dict(studyc.sql(folder, "SELECT period, variance_share FROM strict_harmonics").rows)
+    expected = {100: 0.24, 10: 0.063, 5: 0.078, 2.5: 0.046, 2: 0.043}
+    assert {period: shares[period] for period in expected} == pytest.approx(expected, rel=0.02)
+    query = "SELECT verdict, base, base_p_value > 0.01 FROM strict_order"
+    assert studyc.sql(folder, query).rows == [("smooth", 10, True)]

@@ -10,7 +10,6 @@ from studyc.methods.strict.centroids import Centroids
 from studyc.methods.strict.likelihood import MOST_VARIANCE, Likelihood
 
 _SCAN_VARIANCES = np.geomspace(0.5, 1e5, 12)  # over all of the values together
-_SCAN_STEP = 0.125  # turns
 _APART = 0.9  # turns between two waves that can be told apart
 CLOSED_TURNS = 0.95
 """A closed circle, with room for its estimate."""
@@ -66,12 +65,13 @@ class Account:
         """The wave that would add most to it as it stands, if the values have room for one."""
         data, current, count = self.data, self._likelihood, len(self.data.points)
         least_turns *= data.once_round
-        turns = np.arange(data.most_turns, least_turns, -_SCAN_STEP)
+        turns, features = data.scan
+        free = turns > least_turns
         for wave in self.waves:
-            turns = turns[np.abs(turns - wave.turns) > _APART * data.once_round]
-        if not turns.size or 2 * len(self.waves) + 3 >= count:
+            free &= np.abs(turns - wave.turns) > _APART * data.once_round
+        if not free.any() or 2 * len(self.waves) + 3 >= count:
             return None
-        features = data.waves(turns)[0][:, :, 0].transpose(1, 2, 0)
+        turns, features = turns[free], features[free]
         flat, variances = features.reshape(-1, count), _SCAN_VARIANCES[:, None, None] / count
         # A wave changes the covariance in two directions only, so each has a closed form.
         sizes, axes = np.linalg.eigh(

@@ -11,6 +11,7 @@ from studyc.methods.arrays import Floats, Ints
 from studyc.methods.strict.order import usual_step
 
 _WIDEST_GAP = 5  # steps; turns across a wider gap are not seen, so they do not count
+_SCAN_STEP = 0.125  # turns
 _LARGEST_SEARCH = 250_000  # turns times values, which bounds its memory
 
 
@@ -65,6 +66,12 @@ class Centroids:
         angles = rates * turns[:, None, None] - [0, np.pi / 2]
         features, slopes = sizes * np.cos(angles), -rates * sizes * np.sin(angles)
         return features - features.mean(axis=0), slopes - slopes.mean(axis=0)
+
+    @cached_property
+    def scan(self) -> tuple[Floats, Floats]:
+        """The frequencies that a search tries, and their steady features, (turns, 2, K)."""
+        turns = np.arange(self.most_turns, 0, -_SCAN_STEP)
+        return turns, self.waves(turns)[0][:, :, 0].transpose(1, 2, 0).copy()
 
     @cached_property
     def _wave_factors(self) -> tuple[Floats, Floats]:

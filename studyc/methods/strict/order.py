@@ -12,7 +12,8 @@ OPEN_TURNS = 0.75
 _BEND = 0.05  # of a line's variance; a third of a circle has more
 _STRETCHES = 12  # among more values, neighbours differ too little to measure a gap by
 _MOST_DIRECTIONS = 80  # about as many as real words' own vectors vary along, whatever the width
-_WORKING_FLOATS = 4_000_000
+_TIES = 32
+_WORKING_FLOATS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,21 @@ def shuffled_shares(
     points: Floats, positions: Floats, periods: Floats, shuffles: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Each period's share of the centred points' variance: (periods,), and (shuffles, periods)."""
-    bases = np.hstack([wave_basis(positions, period) for period in periods]).T
-    unit = points / np.linalg.norm(points)
+    count = len(points)
+    # Among few values, orders that tie must be seen to. Among many, none do.
+    kind = np.float64 if count <= _TIES else np.float32
+    bases = np.hstack([wave_basis(positions, period) for period in periods]).astype(kind)
+    narrow = np.linalg.qr(points.T, "r").T if points.shape[1] > count else points
+    unit = (narrow / np.linalg.norm(narrow)).astype(kind)
 
     def shares(orders: np.ndarray) -> Floats:
-        along = bases @ unit[orders.T].reshape(len(unit), -1)
-        return np.asarray(np.square(along).reshape(len(periods), 2, len(orders), -1).sum((1, 3)).T)
+        along = unit.T @ bases[np.argsort(orders).T].reshape(count, -1)
+        squares = np.einsum("ij,ij->j", along, along).astype(float)
+        return np.asarray(squares.reshape(len(orders), len(periods), 2).sum(axis=2))
 
-    orders = rng.permuted(np.tile(np.arange(len(unit)), (shuffles, 1)), axis=1)
-    parts = np.array_split(orders, 1 + shuffles * unit.size // _WORKING_FLOATS)
-    return shares(np.arange(len(unit))[None])[0], np.concatenate(list(map(shares, parts)))
+    orders = rng.permuted(np.tile(np.arange(count), (shuffles, 1)), axis=1)
+    parts = np.array_split(orders, min(shuffles, 1 + shuffles * bases.size // _WORKING_FLOATS))
+    return shares(np.arange(count)[None])[0], np.concatenate(list(map(shares, parts)))
 
 
 def harmonics(

@@ -10,6 +10,8 @@ from studyc.methods.strict.units import Observations
 
 MOST_VALUES = 2000
 """Of the concept and its related concepts together. The time grows with their square."""
+MOST_ENTRIES = 50_000_000
+"""Of a design, rows times those values, which bounds its memory."""
 _BLOCKS = 40
 _COLUMNS_AT_ONCE = 32
 
@@ -96,7 +98,12 @@ def regress(seen: Observations, design: Design, rng: np.random.Generator) -> Reg
     fitted = both.T @ seen.x
     block_of = (seen.ranks_within_values(rng) % _BLOCKS)[seen.units]
     blocks = [np.flatnonzero(block_of == block) for block in range(block_of.max() + 1)]
-    residuals = [(seen.x[rows] - both[rows] @ fitted).astype(np.float32) for rows in blocks]
+    # The mean goes first, so that single precision loses nothing to it.
+    mean, effects = seen.x.mean(axis=0), fitted[:-1].astype(np.float32)
+    residuals = [
+        (seen.x[rows] - mean).astype(np.float32) - both[rows, :-1].astype(np.float32) @ effects
+        for rows in blocks
+    ]
 
     def part(basis: Floats) -> _Part | None:
         # The fit takes up some of each block's noise, and this share of it is left.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from studyc.methods.arrays import draws
 from studyc.methods.cells import Cell, is_function_of
 from studyc.methods.strict.ownership import (
+    MOST_ENTRIES,
     MOST_VALUES,
     Design,
     StrictOwnershipRule,
@@ -27,8 +28,9 @@ def design_of(
         if is_function_of(cell.example_codes, context.read(other).arrays["codes"]):
             return FORCED
     others = [data.codes_of(other, cell, context) for other in related]
-    if len(cell.values) + sum(int(codes.max()) + 1 for codes in others) > MOST_VALUES:
-        return f"it and its related concepts have over {MOST_VALUES:,} values"
+    most = min(MOST_VALUES, MOST_ENTRIES // len(cell.codes))
+    if len(cell.values) + sum(len(set(codes.tolist())) for codes in others) > most:
+        return f"it and its related concepts have over {most:,} values"
     design = Design.of(cell.codes, others)
     return design if design.unique.size else FORCED
 

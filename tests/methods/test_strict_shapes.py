@@ -1,16 +1,14 @@
-"""The strict rules against dense formulas and planted centroids."""
+"""The strict shape against dense formulas and planted centroids."""
 
 import numpy as np
 import pytest
 from scipy import linalg, optimize, stats
 
-from studyc.methods.causal import random_subspace
 from studyc.methods.strict.accounts import CLOSED_TURNS, Account
-from studyc.methods.strict.causal import StrictCausalRule, matched_coordinates, measure_harm
 from studyc.methods.strict.centroids import Centroids
 from studyc.methods.strict.likelihood import Likelihood
-from studyc.methods.strict.ownership import StrictOwnershipRule, beyond_leaks, measure_survival
-from studyc.methods.strict.shapes import StrictShapeRule, find_periods, name_shape
+from studyc.methods.strict.order import harmonics, measure_closure
+from studyc.methods.strict.shapes import StrictShapeRule, find_periods, judge_shape, name_shape
 from tests.support import circle, orthonormal, rule
 
 RULE = rule(StrictShapeRule)
@@ -126,45 +124,76 @@ def test_centroids_without_any_noise_get_their_shape(values, features, shape):
     assert verdict(Centroids.of(features(values), values, ()))[0] == shape
 
 
-def test_the_surviving_share_is_the_squared_sine_less_the_noise():
-    frame = orthonormal(np.random.default_rng(0), 10, 4)
-    removed = np.column_stack([0.6 * frame[:, 0] + 0.8 * frame[:, 2], frame[:, 3]])
-    found = measure_survival(frame[:, :2], np.array([3.0, 1]), np.array([0.5, 0.3]), removed)
-    assert found.surviving_share == pytest.approx((3 * 0.64 + 1) / 4)
-    assert found.own_share == pytest.approx((3 * 0.64 + 1 - 0.8) / (4 - 0.8))
-    assert (found.random_share, found.removed_rank) == (0.8, 2)
+def with_own_vectors(features, rng, width=64):
+    """Each value's own vector has the length 1, on average."""
+    own = rng.normal(size=(len(features), width)) / np.sqrt(width)
+    return features @ orthonormal(rng, width, features.shape[1]).T + own
 
 
-def test_a_chance_trace_of_another_code_is_no_direction_of_a_related_concept():
-    rng, codes = np.random.default_rng(0), np.repeat(np.arange(8), 60)
-    z = rng.normal(size=(480, 300))
-    z[:, 0] += 0.3 * codes
-    kept = beyond_leaks(z - z.mean(axis=0), codes, 2, rule(StrictOwnershipRule))
-    assert np.flatnonzero(kept).tolist() == [0]
+def judged(features, seed=0):
+    rng, values = np.random.default_rng(seed), np.arange(len(features), dtype=float)
+    return judge_shape(with_own_vectors(features, rng), values, (), RULE, rng)
 
 
-def test_a_control_moves_each_example_as_far_as_the_ablation():
+@pytest.mark.parametrize("count", [12, 41])
+def test_the_harmonics_are_the_fourier_spectrum(count):
     rng = np.random.default_rng(0)
-    x, mean, basis = rng.normal(size=(5, 9)), rng.normal(size=9), orthonormal(rng, 9, 3)
-    control = random_subspace(basis, rng)
-    moved = (matched_coordinates(x, mean, basis, control) - x @ control) @ control.T
-    ablation = (x - mean) @ basis @ basis.T
-    np.testing.assert_allclose(np.linalg.norm(moved, axis=1), np.linalg.norm(ablation, axis=1))
-    np.testing.assert_allclose(matched_coordinates(x, mean, basis, basis), [mean @ basis] * 5)
+    points = with_own_vectors(circle(range(count), count / 3), rng)
+    points -= points.mean(axis=0)
+    power = np.square(np.abs(np.fft.fft(points, axis=0))).sum(axis=1)
+    turns = np.minimum(np.arange(count), count - np.arange(count))
+    found = harmonics(points, np.arange(count, dtype=float), 500, rng)
+    shares = np.bincount(turns, power)[1:] / power.sum()
+    assert [each.variance_share for each in found] == pytest.approx(shares, abs=1e-5)
+    assert [each.period for each in found if each.p_value < 0.01] == [count / 3]
 
 
-def test_the_interval_counts_the_spread_of_examples_and_of_controls():
-    rng, causal = np.random.default_rng(0), rule(StrictCausalRule)
-    changes, controls = rng.normal(-3, 2, 400), np.tile(rng.normal(-1, 0.6, (30, 1)), 400)
-    harm = measure_harm(changes, controls, causal, rng)
-    error = np.hypot(stats.sem(changes), stats.sem(controls[:, 0]))
-    expected = harm.excess + 1.96 * error * np.array([-1, 1])
-    assert [harm.excess_low, harm.excess_high] == pytest.approx(expected, abs=0.03)
-    assert harm.active
+def test_an_order_is_no_rarer_than_the_orders_that_tie_with_it():
+    points, rng = circle(range(5), 5), np.random.default_rng(0)
+    [order, _] = harmonics(points, np.arange(5.0), 4000, rng)
+    assert order.p_value == pytest.approx(10 / 120, abs=0.015)  # five turnings, each mirrored
 
 
-@pytest.mark.parametrize(("change", "control"), [(0, -2), (-2, -2), (-0.01, 0), (0, 2), (2, 0)])
-def test_only_a_harm_beyond_the_controls_is_active(change, control):
-    rng = np.random.default_rng(0)
-    changes, controls = rng.normal(change, 0.01, 50), rng.normal(control, 0.01, (5, 50))
-    assert not measure_harm(changes, controls, rule(StrictCausalRule), rng).active
+def test_own_vectors_cancel_in_the_closing_gap():
+    values = np.arange(12.0)
+    for period in (12, 16, 24):
+        points = circle(values, period)
+        near, far, ends = (np.square(points[0] - points[k]).sum() for k in (1, 2, 11))
+        closure = measure_closure(np.hstack([points, 3 * np.eye(12)]), values)
+        assert closure.closing_gap == pytest.approx(1 + (ends - near) / (far - near))
+
+
+def test_an_open_arc_gets_even_p_values_and_a_ring_small_ones():
+    rng, values = np.random.default_rng(0), np.arange(8.0)
+
+    def chances(period):
+        worlds = (with_own_vectors(circle(values, period), rng) for _ in range(200))
+        return [measure_closure(each, values).closing_p_value for each in worlds]
+
+    assert stats.kstest(chances(8 / 0.75), "uniform").pvalue > 0.01
+    assert max(chances(8)) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("features", "shape"),
+    [
+        (circle(range(7), 7), "circle"),
+        (circle(range(12), 12), "circle"),
+        (circle(range(12), 16), "smooth"),
+        (1.5 * circle(range(12), 24), "smooth"),
+        (np.arange(12.0)[:, None] / 3, "line"),
+        (2 * circle(range(24), 24)[:, :1], "smooth"),
+        (np.zeros((12, 1)), "unordered"),
+    ],
+    ids=["week", "year", "open", "half", "line", "to and fro", "nothing"],
+)
+def test_only_a_ring_is_a_circle_among_values_with_vectors_of_their_own(features, shape):
+    assert judged(features).shape == shape
+
+
+def test_a_code_of_the_units_digit_shows_its_base_and_no_circle():
+    digits = np.arange(60) % 10
+    coded = judged(np.random.default_rng(1).normal(size=(10, 9))[digits] / 2)
+    assert (coded.shape, coded.base.base, coded.base.p_value > 0.01) == ("unordered", 10, True)
+    assert [each.period for each in coded.periods] == pytest.approx([10, 5, 10 / 3, 2.5, 2], 0.02)
+    assert judged(circle(digits, 10)).shape == "circle"

@@ -1,0 +1,17 @@
+# Numbers have the periods 2, 5, 10 and 100 (Kantamneni and Tegmark 2025, on larger models).
+# The table strict_harmonics has each period's share of the variance.
+studyc: 1
+name: numbers
+
+models:
+  gpt2: {source: openai-community/gpt2, layers: [4], bos: true, dtype: float32}
+
+tasks:
+  numbers:
+    examples:
+      grid: {n: 0..99}                  # one activation each is too few for the published rules
+    prompt: "The number {n}"
+    concepts: {n: }
+
+probes:
+  geometry: {type: centroid, claims: [shape], diagnostics: false}
