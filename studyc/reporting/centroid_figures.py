@@ -16,11 +16,23 @@ _SERIES = """concat_ws(' · ', concept,
     CASE WHEN (SELECT count(DISTINCT prompt) > 1 FROM verdicts) THEN prompt END,
     CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM verdicts) THEN read_at END,
     CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM verdicts) THEN probe END)"""
-# Both components share one scale, so that a circle is drawn as one.
-PLANE = """value, round(percent_rank() OVER ordered, 4) AS along,
-    round(x / max(greatest(abs(x), abs(y))) OVER own, 4) AS x,
-    round(y / max(greatest(abs(x), abs(y))) OVER own, 4) AS y,
-    CASE WHEN (row_number() OVER ordered - 1) % ceil(count(*) OVER own / 12) = 0 THEN value END AS label"""
+# Both components share one scale, so that a circle is drawn as one. Labels keep their distance.
+PLANE = """ranges AS (
+    SELECT cell, (min(x) + max(x)) / 2 AS x0, (min(y) + max(y)) / 2 AS y0, count(*) AS n,
+        greatest(max(x) - min(x), max(y) - min(y)) / 2 AS radius
+    FROM strict_centroids GROUP BY cell
+), scaled AS (
+    SELECT cell, value, n, row_number() OVER (PARTITION BY cell ORDER BY position) - 1 AS step,
+        round((x - x0) / radius, 4) AS x, round((y - y0) / radius, 4) AS y
+    FROM strict_centroids JOIN ranges USING (cell)
+), named AS (FROM scaled WHERE step % ceil(n / 12) = 0), crowded AS (
+    SELECT DISTINCT a.cell, a.step FROM named a JOIN named b ON a.cell = b.cell AND a.step < b.step
+        AND abs(a.x - b.x) < 0.03 * (len(a.value) + len(b.value)) AND abs(a.y - b.y) < 0.1
+), plane AS (
+    SELECT cell, scaled.value, round(step / (scaled.n - 1), 4) AS along, scaled.x, scaled.y,
+        clear.value AS label
+    FROM scaled LEFT JOIN (FROM named ANTI JOIN crowded USING (cell, step)) clear USING (cell, step)
+)"""
 
 
 @drawn_from("""
@@ -132,14 +144,11 @@ WITH best AS (
         PARTITION BY task, {_SERIES}
         ORDER BY setting = 'raw' DESC, strict_shape IN ('smooth', 'unordered'), variance_share DESC, cell
     ) = 1
-)
-SELECT panel, {PLANE}
-FROM best JOIN strict_centroids USING (cell)
-WINDOW own AS (PARTITION BY cell), ordered AS (own ORDER BY position)
-ORDER BY place, position""")
+), {PLANE}
+SELECT panel, value, along, x, y, label FROM best JOIN plane USING (cell) ORDER BY place, along""")
 def strict_shapes(rows: list[Row]) -> Any:
     """Each ordered concept's centroids, in the cell where they follow their order best."""
-    return panels(path_in_plane(), rows, width=240, height=240)
+    return panels(path_in_plane(), rows, 240, 240).resolve_axis(x="independent", y="independent")
 
 
 @drawn_from("""
@@ -191,7 +200,7 @@ def mean_ablation(rows: list[Row]) -> Any:
 
 
 def path_in_plane() -> Any:
-    """For the columns of `PLANE`. The line joins the values in their order, and is not fitted."""
+    """For the rows of `PLANE`. The line joins the values in their order, and is not fitted."""
     axis = alt.Axis(ticks=False, labels=False, grid=False)
     scale = alt.Scale(domain=[-1.3, 1.3], nice=False)
     base = alt.Chart().encode(

@@ -102,10 +102,7 @@ def removal(rows: list[Row]) -> Any:
     )
 
 
-@drawn_from(f"""
-SELECT cell, {PLANE}
-FROM strict_centroids WINDOW own AS (PARTITION BY cell), ordered AS (own ORDER BY position)
-ORDER BY position""")
+@drawn_from(f"WITH {PLANE}\nFROM plane ORDER BY along")
 def plane(rows: list[Row]) -> Any:
     """Every value's centroid in their first two principal components, joined in order."""
     return path_in_plane().properties(data={"values": rows}, width=260, height=260)

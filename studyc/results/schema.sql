@@ -143,7 +143,7 @@ CREATE TABLE history.examples (
     correct BOOLEAN, -- Whether that matches the answer.
     eligible BOOLEAN, -- Whether it passes single_token.
     kept BOOLEAN, -- Whether it also passes keep, and so enters the cells.
-    split VARCHAR -- Its part for trained probes, at the first read_at or stored layer; see splits.
+    split VARCHAR -- Its part in the task's split, at the first read_at or stored layer. A concept in concept_splits uses its own.
 );
 
 -- The first example of each prompt, as each model's tokens.

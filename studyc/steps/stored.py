@@ -20,5 +20,5 @@ class Import(Step):
         activations = self.file.read(self.layer, self.rows)
         row_of = number_distinct(row.tobytes() for row in activations)
         return Artifact(
-            {"activations": activations, "row_of": row_of, "twin_of": twins(activations)}
+            {"activations": activations, "row_of": row_of, "twin_of": twins(activations, row_of)}
         )

@@ -63,6 +63,11 @@ class CellData(Inputs):
         positions = [row["position"] for row in rows]
         return [row["value"] for row in rows], None if None in positions else np.array(positions)
 
+    def whole_range(self, context: Context) -> float:
+        """Of the positions of all of an ordered concept's values, kept or not."""
+        rows = context.read(self.concept).tables["concept_values"]
+        return float(np.ptp([row["position"] for row in rows]))
+
     def project(self, context: Context, cell: Cell, onto: Floats) -> Floats:
         """The cell's centred rows times `onto`."""
         z = (self.view.matrix(context) @ onto)[cell.rows]

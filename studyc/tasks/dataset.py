@@ -122,6 +122,13 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
                     here, f"{subject} is empty in {empty:,} examples, which it leaves out"
                 )
             units[key] = unit_of(key, targets[key], task, defined, columns)
+            if probes and (rival := units[key].rival):
+                findings.warn(
+                    here,
+                    f"{subject} is settled by `{rival}` too, whose rows are taken as independent",
+                    "if the model could read it from that column alone, name that as the `unit`; "
+                    "any stated `unit` ends this warning",
+                )
             if concept.roles:
                 held[key] = _held_fixed(concept.role_names, defined, table)
     grouping = None

@@ -5,6 +5,7 @@ Only whole cities, shuffled or held out, can show that one labelling is more tha
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +18,24 @@ from studyc.tasks.targets import Target
 
 Ints = NDArray[np.int64]
 _GLANCE = 2000  # examples, in which most columns already fail to settle a concept
+_EXCEPTIONS = 0.1  # of the errors that guessing the commonest value would make
+_FEWEST_UNITS = 8  # a coarser column of the source is more likely another label than a carrier
+_COLUMNS_IN_PAIRS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
     column: str | None
-    """None where each example is a unit."""
+    """Several are joined by ×. None where each example is a unit."""
     codes: Ints
     count: int
     """Among the examples that have a value."""
     is_input: bool = False
     """The concept is its own unit: its values are what a field of the prompt holds."""
     is_crossed: bool = False
-    """It is computed from several columns whose values recur, and no one of them settles it."""
+    """Several columns whose values recur settle it together, and no one of them alone."""
+    rival: str | None = None
+    """Another column that settles the concept, and whose values run across the units."""
 
 
 class Columns:
@@ -48,8 +54,44 @@ class Columns:
             self._codes[name] = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
         return self._codes[name]
 
-    def is_text(self, name: str) -> bool:
-        return any(isinstance(cell, str) for cell in self._evaluator.column(name)[:_GLANCE])
+    def together(self, names: tuple[str, ...]) -> Ints:
+        codes = self[names[0]]
+        for name in names[1:]:
+            codes = np.unique(codes * len(codes) + self[name], return_inverse=True)[1]
+        return codes
+
+
+class _Evidence:
+    """What sets of columns say of a concept's values, among the examples that have one."""
+
+    def __init__(self, target: Target, columns: Columns) -> None:
+        self._present, self._columns = target.present, columns
+        distinct, values = np.unique(target.values[target.present], axis=0, return_inverse=True)
+        self.values, self.n_values = values.reshape(-1), len(distinct)
+
+    def codes(self, *names: str) -> Ints:
+        return self._columns.together(names)[self._present]
+
+    def count(self, *names: str) -> int:
+        return len(np.unique(self.codes(*names)))
+
+    def recur(self, *names: str) -> bool:
+        return 2 * self.count(*names) <= len(self.values)
+
+    def settle(self, *names: str) -> bool:
+        """Where their values recur, a few exceptions are allowed, as for a word of two senses."""
+        codes, values = self.codes(*names), self.values
+        allowed = _EXCEPTIONS * _errors(values, np.zeros_like(values))
+        if _errors(values[:_GLANCE], codes[:_GLANCE]) > allowed:
+            return False
+        return _errors(values, codes) <= allowed * self.recur(*names)
+
+    def is_a_label(self, *names: str) -> bool:
+        """Whether they are too coarse to be units: few, or just one for a common value."""
+        pairs = np.unique(self.codes(*names) * self.n_values + self.values)
+        common = 10 * np.bincount(self.values) > len(self.values)
+        lone = np.bincount(pairs % self.n_values) == 1
+        return self.count(*names) < _FEWEST_UNITS or bool((common & lone).any())
 
 
 def unit_of(
@@ -59,44 +101,67 @@ def unit_of(
 
     Other concepts are no candidates, so that adding one changes no result.
     """
-    concept, present = task.concepts[name], target.present
-    values = np.unique(target.values[present], axis=0, return_inverse=True)[1].reshape(-1)
-    n_values, rows = int(values.max(initial=-1)) + 1, np.arange(len(present))
+    concept, seen = task.concepts[name], _Evidence(target, columns)
+    rows, count = np.arange(len(target.present)), len(seen.values)
+    continuous = concept.kind == "continuous"
+
+    def is_concept(column: str) -> bool:
+        return not continuous and seen.count(column) == seen.n_values and seen.settle(column)
+
+    if (stated := concept.unit or task.unit) == NO_UNIT or not count:
+        return Unit(None, rows, count)
+    if stated is not None:
+        if is_concept(stated):
+            return Unit(None, rows, count, is_input=True)
+        return Unit(stated, columns[stated], seen.count(stated))
+
     fields = [field for template in task.prompt.values() for field in template_fields(template)]
     inputs = names_behind(concept.role_names or [name], defined)
-
-    def count(column: str) -> int:
-        return len(np.unique(columns[column][present]))
-
-    def settles(column: str) -> bool:
-        codes = columns[column][present]
-        return is_constant_within(values[:_GLANCE], codes[:_GLANCE]) and is_constant_within(
-            values, codes
-        )
-
-    # A number is its own city's alone, yet a regression must not meet that city twice.
-    continuous = concept.kind == "continuous"
-    if (stated := concept.unit or task.unit) == NO_UNIT:
-        return Unit(None, rows, len(values))
-    if stated is not None:
-        if not continuous and settles(stated) and count(stated) == n_values:
-            return Unit(None, rows, len(values), is_input=True)
-        return Unit(stated, columns[stated], count(stated))
-
     helpers = [column for column in task.examples.columns if column in inputs]
-    candidates = dict.fromkeys([*fields, *helpers, *columns.source])
-    counts = {column: count(column) for column in candidates if settles(column)}
-    finer = {
-        column: n
-        for column, n in counts.items()
-        if n > n_values or (continuous and (column in fields or columns.is_text(column)))
-    }
-    is_input = not continuous and any(counts.get(field) == n_values for field in fields)
-    if finer and finer[coarsest := min(finer, key=finer.__getitem__)] < len(values):
-        return Unit(coarsest, columns[coarsest], finer[coarsest], is_input)
-    behind = columns_behind(inputs, defined) & set(columns.source)
-    crossed = not concept.roles and sum(2 * count(column) <= len(values) for column in behind) > 1
-    return Unit(None, rows, len(values), is_input, crossed)
+    behind = sorted(columns_behind(inputs, defined) & set(columns.source))
+    candidates = list(dict.fromkeys([*fields, *helpers, *columns.source]))
+
+    def carries(*names: str) -> bool:
+        # A number is its own city's alone, yet a regression must not meet that city twice.
+        as_fine = continuous and (names[0] in fields or names[0] not in inputs)
+        return seen.n_values - as_fine < seen.count(*names) < count and seen.settle(*names)
+
+    def is_unit(names: tuple[str, ...]) -> bool:
+        return set(names) <= {*fields, *helpers, *behind} or not seen.is_a_label(*names)
+
+    carriers: list[tuple[str, ...]] = [(column,) for column in candidates if carries(column)]
+    is_input = any(map(is_concept, fields))
+    crossed = not concept.roles and sum(map(seen.recur, behind)) > 1
+    if not is_input and not any(map(is_unit, carriers)):
+        parts = [column for column in candidates if seen.recur(column) and not seen.settle(column)]
+        sets = [tuple(behind)] if behind[1:] else combinations(parts[:_COLUMNS_IN_PAIRS], 2)
+        carriers += [each for each in sets if carries(*each) and (behind[1:] or seen.recur(*each))]
+
+    carriers.sort(key=lambda names: seen.count(*names))
+    names = next(filter(is_unit, carriers), ())
+    codes = columns.together(names) if names else rows
+    across = (
+        " × ".join(each)
+        for each in carriers
+        if seen.recur(*each) and not is_constant_within(codes[target.present], seen.codes(*each))
+    )
+    return Unit(
+        " × ".join(names) or None,
+        codes,
+        seen.count(*names) if names else count,
+        is_input,
+        len(names) > 1 and not concept.roles if names else crossed,
+        next(across, None),
+    )
+
+
+def _errors(values: Ints, groups: Ints) -> int:
+    """Of guessing each group's commonest value."""
+    n_values = int(values.max(initial=0)) + 1
+    pairs, counts = np.unique(groups * n_values + values, return_counts=True)
+    best = np.zeros(groups.max(initial=0) + 1, dtype=np.int64)
+    np.maximum.at(best, pairs // n_values, counts)
+    return len(values) - int(best.sum())
 
 
 def is_constant_within(values: Ints, groups: Ints) -> bool:

@@ -191,6 +191,13 @@ def test_only_a_ring_is_a_circle_among_values_with_vectors_of_their_own(features
     assert judged(features).shape == shape
 
 
+def test_a_ring_that_has_lost_its_last_value_keeps_its_period():
+    rng, values = np.random.default_rng(0), np.arange(11.0)
+    points = with_own_vectors(2 * circle(values, 12), rng)
+    found = judge_shape(points, values, (), RULE, rng, whole_range=11)
+    assert (found.shape, found.periods[0].period) == ("circle", pytest.approx(12, rel=0.02))
+
+
 def test_a_code_of_the_units_digit_shows_its_base_and_no_circle():
     digits = np.arange(60) % 10
     coded = judged(np.random.default_rng(1).normal(size=(10, 9))[digits] / 2)

@@ -10,7 +10,6 @@ from studyc.methods.strict import causal
 from studyc.methods.strict.decodability import (
     StrictDecodabilityRule,
     measure_likeness,
-    quieting,
     why_undecidable,
 )
 from studyc.methods.strict.ownership import (
@@ -21,7 +20,7 @@ from studyc.methods.strict.ownership import (
     regress,
     verdict_on,
 )
-from studyc.methods.strict.units import Observations, twins
+from studyc.methods.strict.units import Observations, quieting, twins
 from tests.support import circle, rule
 
 LIKENESS, CAUSAL = rule(StrictDecodabilityRule), rule(causal.StrictCausalRule)
@@ -70,10 +69,21 @@ def test_too_few_units_get_no_verdict():
 
 
 def test_rows_that_differ_by_rounding_are_twins_and_no_others():
-    rng = np.random.default_rng(0)
-    x = np.tile(1000 + rng.normal(size=(50, 300)), (3, 1))
-    assert twins(x + 1e-5 * rng.normal(size=x.shape)).tolist() == [*range(50)] * 3
-    assert twins(x + 0.01 * rng.normal(size=x.shape)).tolist() == [*range(150)]
+    rng, rows = np.random.default_rng(0), np.arange(150)
+    x = np.tile(1 + rng.normal(size=(50, 300)), (3, 1))
+    rounded = x * (1 + rng.uniform(-1, 1, x.shape) / 256)  # as bfloat16 would
+    assert twins(rounded, rows).tolist() == twins(x, rows % 50).tolist() == [*range(50)] * 3
+    apart = x + 0.1 * rng.normal(size=x.shape)
+    apart[::10, 0] = 1e5
+    assert twins(apart, rows).tolist() == twins(apart[:, 1:2], rows).tolist() == [*rows]
+
+
+def test_a_dealing_keeps_units_nearly_whole_where_they_nearly_have_one_value():
+    units = np.repeat(np.arange(40), 10)
+    codes = np.r_[1, units[1:] % 2]
+    dealt = Observations(codes, codes, units).dealt_by_lot(np.random.default_rng(0))
+    assert sorted(np.bincount(units, dealt)) == sorted(np.bincount(units, codes))
+    assert 0.2 < np.mean(dealt == codes) < 0.8
 
 
 def explained(x, *labellings):

@@ -117,7 +117,7 @@ def test_what_cannot_be_searched_or_removed_gets_no_verdict():
     sparse = World({"c": 10 ** (u // 5)}, code[:, :4] + 0.1 * rng.normal(size=(1500, 4)))
     sparse, *weak = judge([sparse, *weak], permutations=100)
     assert {each["strict_ownership"] for each in weak} == {"undetermined"}
-    assert (sparse["strict_periods"], "too far apart" in sparse["strict_reason"]) == ([], True)
+    assert (sparse["strict_shape"], "too far apart" in sparse["strict_reason"]) == (None, True)
 
 
 def test_an_order_or_a_related_value_that_stage_1_does_not_see_still_reruns(tmp_path):

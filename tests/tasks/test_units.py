@@ -59,6 +59,34 @@ def test_the_unit_is_the_coarsest_column_that_is_finer_than_the_concept(
     ]
 
 
+WORD, ROW = np.divmod(np.arange(800), 20)[0], np.arange(800)
+LABEL = WORD % 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "concept", "unit", "rival"),
+    [
+        ({"word": WORD, "c": np.r_[1, LABEL[1:]]}, {}, "word", None),
+        ({"word": WORD, "c": WORD**0.5}, {"kind": "continuous", "bins": 2}, "word", None),
+        ({"p": WORD % 8, "q": WORD // 8, "n": ROW % 20}, {"value": "p + q"}, "p × q", None),
+        ({"p": WORD % 8, "q": WORD // 8, "c": WORD % 3}, {}, "p × q", None),
+        ({"noun": WORD, "verb": LABEL + 2 * (ROW % 24), "c": LABEL}, {}, "noun", "verb"),
+        ({"stars": 2 * LABEL + ROW % 2, "c": LABEL}, {}, None, "stars"),
+        ({"note": [None if c else "toxic" for c in LABEL], "c": LABEL}, {}, None, None),
+        ({"word": WORD, "c": ROW % 3}, {}, None, None),
+    ],
+    ids=["a homonym", "ids", "a sum", "a pair", "two carriers", "a label", "a flag", "nothing"],
+)
+def test_units_in_tables_as_people_have_them(tmp_path, built_model, columns, concept, unit, rival):
+    cells = zip(*(np.array(column).tolist() for column in columns.values()), strict=True)
+    rows = [dict(zip(columns, row, strict=True), id=i) for i, row in enumerate(cells)]
+    study = small_study({"rows": rows}, built_model, prompt="{id}", concepts={"c": concept})
+    preview = studyc.plan(study, out=tmp_path)
+    assert preview.units[0]["unit"] == unit
+    rivals = [each.message.split("`")[3] for each in preview.warnings if "settled" in each.message]
+    assert rivals == ([rival] if rival else [])
+
+
 def test_labels_by_lot_are_not_strictly_decodable_and_a_probe_reads_them_at_chance(tmp_path, study):
     query = """SELECT decodable, strict_decodable, unit, n_units, accuracy
         FROM verdicts JOIN scores USING (concept) WHERE concept = 'label'"""

@@ -33,12 +33,6 @@ class Likeness:
     p_value: float
 
 
-def quieting(x: Floats) -> Floats:
-    """What to divide coordinates by, so that none is louder than the median."""
-    spread = x.std(axis=0)
-    return np.asarray(np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1))
-
-
 def why_undecidable(seen: Observations, rule: StrictDecodabilityRule) -> str | None:
     pairs = np.unique(seen.units * seen.n_values + seen.codes)
     units_of_value = np.bincount(pairs % max(1, seen.n_values), minlength=2)

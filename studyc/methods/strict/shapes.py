@@ -10,6 +10,7 @@ from studyc.methods.strict.accounts import CLOSED_TURNS, DRIFT_TURNS, Account, W
 from studyc.methods.strict.bases import Base, bases_of
 from studyc.methods.strict.centroids import Centroids
 from studyc.methods.strict.order import (
+    OPEN_TURNS,
     Closure,
     Harmonic,
     harmonics,
@@ -17,6 +18,8 @@ from studyc.methods.strict.order import (
     measure_closure,
     roundness,
     shuffled_shares,
+    usual_step,
+    wave_basis,
 )
 
 _SLOW_TURNS = 2.1
@@ -69,18 +72,22 @@ def judge_shape(
     known_periods: Sequence[float],
     rule: StrictShapeRule,
     rng: np.random.Generator,
-) -> Judgement:
-    """`centroids` are (K, d), in the model's own coordinates, and not all alike."""
+    whole_range: float = 0,
+) -> Judgement | None:
+    """`centroids` are (K, d), in the model's own coordinates, and not all alike.
+
+    `whole_range` is that of the concept's values, kept or not. None if these lie too far apart.
+    """
     left, strengths, _ = np.linalg.svd(centroids - centroids.mean(axis=0), full_matrices=False)
     points = (left * strengths)[:, strengths > 1e-7 * strengths[0]]
     plane = np.pad(points[:, :2], ((0, 0), (0, max(0, 2 - points.shape[1]))))
     data = Centroids.of(points, positions, known_periods)
+    if not data.can_be_searched:
+        return None
     spectrum = harmonics(points, positions, rule.strict_permutations, rng)
     closure, order = measure_closure(centroids, positions), spectrum[0]
     ordered = order.p_value <= rule.strict_level
     plain = "smooth" if ordered else "unordered"
-    if not data.can_be_searched:
-        return Judgement(plain, spectrum, closure, {}, [], None, plane)
 
     naming = name_shape(data, rule)
     shape, accounts, periods = naming.shape, naming.accounts, find_periods(naming, rule)
@@ -96,12 +103,13 @@ def judge_shape(
         if is_bent(points, positions, rule.strict_level, rule.strict_permutations, rng):
             shape = "smooth"
     elif shape in ("smooth", "unordered") or _is_one_turn(accounts[shape]):
-        if ordered and _is_ring(order, closure, points, positions, rule):
-            shape = "circle"
-            accounts = accounts | {"circle": _one_turn(data)}
+        ring = _one_turn(data, whole_range)
+        refuted = shape == "circle" and accounts[shape].lead_over(ring) >= rule.strict_bar
+        if ordered and not refuted and _is_ring(order, closure, points, positions, rule):
+            shape, accounts = "circle", accounts | {"circle": ring}
             others = [each for each in periods if each.period < data.length / DRIFT_TURNS * 1.1]
-            lead = accounts["circle"].lead_over(accounts["unordered"])
-            periods = [Period(data.length, lead, order.variance_share), *others]
+            lead = ring.lead_over(accounts["unordered"])
+            periods = [Period(ring.periods[0], lead, order.variance_share), *others]
         elif shape == "unordered":
             shape = plain
     if periods:
@@ -134,9 +142,18 @@ def _is_one_turn(account: Account) -> bool:
     return not account.trends and [abs(wave.turns - 1) < 0.15 for wave in account.waves] == [True]
 
 
-def _one_turn(data: Centroids) -> Account:
-    fitted = Account(data).fitted([Wave(1.0, 1.0, 1.0)])
-    return replace(fitted, waves=(replace(fitted.waves[0], turns=1.0),))
+def _one_turn(data: Centroids, whole_range: float) -> Account:
+    """Over the kept values, unless a longer known period fits better, as when December is lost."""
+    whole = data.length / (whole_range + usual_step(data.positions))
+
+    def share(turns: float) -> float:
+        return float(
+            np.square(wave_basis(data.positions, data.length / turns).T @ data.points).sum()
+        )
+
+    turns = max((t for t in (*data.expected_turns, whole) if OPEN_TURNS < t <= 1), key=share)
+    fitted = Account(data).fitted([Wave(turns, turns, 1.0)])
+    return replace(fitted, waves=(replace(fitted.waves[0], turns=turns),))
 
 
 def name_shape(data: Centroids, rule: StrictShapeRule) -> Naming:

@@ -8,9 +8,9 @@ from studyc.methods.arrays import draws
 from studyc.methods.strict.decodability import (
     StrictDecodabilityRule,
     measure_likeness,
-    quieting,
     why_undecidable,
 )
+from studyc.methods.strict.units import quieting
 from studyc.steps.base import Artifact, Context, Step
 from studyc.steps.strict.data import StrictData
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from studyc.methods.arrays import draws
 from studyc.methods.decodability import weighted_centroids
+from studyc.methods.strict.order import usual_step
 from studyc.methods.strict.shapes import Judgement, StrictShapeRule, judge_shape
 from studyc.steps.base import Artifact, Context, Row, Step
 from studyc.steps.shape import NO_ORDER, period_columns
@@ -46,9 +47,10 @@ class StrictShape(Step):
         if np.linalg.norm(centroids) <= 1e-12 * np.linalg.norm(mean):
             return Artifact(reason="its centroids are all alike")
 
-        found = judge_shape(
-            centroids, positions, self.known_periods, rule, draws(self.seed, "order")
-        )
+        rng, whole_range = draws(self.seed, "order"), data.whole_range(context)
+        found = judge_shape(centroids, positions, self.known_periods, rule, rng, whole_range)
+        if found is None:
+            return Artifact(reason="its values lie too far apart to search for periods: try `bins`")
         points = zip(labels, positions.tolist(), found.plane.tolist(), strict=True)
         tables = {
             "strict_order": [_order_row(found)],
@@ -59,7 +61,7 @@ class StrictShape(Step):
                 {"value": label, "position": at, "x": x, "y": y} for label, at, (x, y) in points
             ],
         }
-        return Artifact(tables=tables, reason=_remark(found, rule))
+        return Artifact(tables=tables, reason=_remark(found, usual_step(positions), rule))
 
 
 def _order_row(found: Judgement) -> Row:
@@ -85,12 +87,12 @@ def _account_rows(found: Judgement) -> list[Row]:
     ]
 
 
-def _remark(found: Judgement, rule: StrictShapeRule) -> str | None:
-    if not found.accounts:
-        return "its values lie too far apart to search for periods: try `bins`"
+def _remark(found: Judgement, step: float, rule: StrictShapeRule) -> str | None:
+    if np.isclose(found.accounts[found.shape].periods, 3 * step, rtol=0.01).any():
+        return "any three points lie on an ellipse, so any code modulo 3 has that circle"
     if found.base and found.base.p_value > rule.strict_level:
         return (
-            f"any code of the value modulo {found.base.base} has such periods, and shuffled "
-            f"remainders suit them as well (p = {found.base.p_value:.2g}), so they show no circle"
+            f"any code of the value modulo {found.base.base} has such periods, and the remainders' "
+            f"order does not beat shuffles (p = {found.base.p_value:.2g}), so they show no circle"
         )
     return None
