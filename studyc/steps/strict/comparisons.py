@@ -54,7 +54,7 @@ def compare(published: Row, found: StrictResults) -> Iterator[Row]:
     if active is not None and harm:
         cause = (
             "ablation changes the answer's log-probability by {log_probability_change:.2f}, and "
-            "equally long shifts for values dealt by lot by {control_change:.2f} "
+            "that of values dealt by lot by {control_change:.2f} "
             "(the difference is {excess_low:.2f} to {excess_high:.2f})"
         ).format_map(harm)
         was, now = ("active" if each else "inactive" for each in (active, harm["active"]))
