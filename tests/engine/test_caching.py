@@ -11,7 +11,8 @@ from tests.support import built_study, changed, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"
 CAUSAL = {"causal_use", "strict_causal_use", "verdicts"}
-STAGES = {"shape", "strict_shape", "tier", "ownership", "strict_ownership", *CAUSAL}
+STAGES = {"decodability", "shape", "tier", "ownership", "causal_use", "verdicts"}
+STRICT = {"strict_decodability", "strict_shape", "strict_causal_use"}
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +49,14 @@ def test_a_second_run_computes_nothing_and_loads_no_model(first, again, built_mo
         ("tasks.read.answer", "f'a{u}'", set()),
         ("thresholds.evidence_bar", 5.0, set()),
         ("thresholds.causal_level", 0.7, {"verdicts"}),
-        ("thresholds.random_controls", 2, CAUSAL),
+        ("thresholds.random_controls", 2, {"causal_use", "verdicts"}),
         ("thresholds.strict_bar", 6, {"strict_shape"}),
         ("thresholds.min_alignment", 0.4, {"shape"}),  # the same result, so nothing below it
-        ("thresholds.permutations", 150, {"decodability", *STAGES}),
+        ("thresholds.permutations", 150, STAGES),
         (
             "tasks.read.concepts.w",
             "(u + v) % 2",
-            {"concept", "decodability", *STAGES} - {"ownership", "strict_ownership"},
+            {"concept", "units", *STAGES, *STRICT} - {"ownership"},
         ),
         ("models.built.layers", [0, 1], {"capture", *CAUSAL}),  # its blocks change nothing
     ],

@@ -76,7 +76,7 @@ def test_filters_move_the_map_and_a_declined_cell_says_why(browser, planted_run)
         expect(page.locator('[data-part="reasons"]')).to_contain_text("fewer than two values")
         expect(page.locator('[data-part="spectrum"]')).to_be_hidden()
         page.select_option('[name="rule"]', "strict")
-        expect(page.locator("#map pre")).to_contain_text("setting = 'norm' AND (rule = 'strict'")
+        expect(page.locator("#map pre")).to_contain_text("setting = 'norm' AND rule = 'strict'")
 
 
 def test_users_text_stays_text(browser, hostile_run):

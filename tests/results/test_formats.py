@@ -35,7 +35,8 @@ def test_format_1_opens_whole(first):
     query = "SELECT shape, ownership, causally_active FROM verdicts WHERE concept = 'u'"
     assert studyc.sql(first, query).rows == [("circle", "inherited", True)]
     empty = {name for name, rows in all_tables(first).items() if not rows}
-    assert empty == {"predictions", "truncations", "warnings"}
+    later = {f"strict_{name}" for name in ("decodability", "order", "harmonics", "centroids")}
+    assert empty == {"predictions", "truncations", "warnings", "concept_splits", *later}
     assert "inherited" in studyc.report(first).read_text("utf-8")
 
 

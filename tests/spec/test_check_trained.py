@@ -10,7 +10,7 @@ TABLE = {
     "concepts": {
         "a": {},
         "pair": {"roles": ["a", "b"]},
-        "third": {"value": "a / 3", "kind": "continuous"},
+        "third": {"value": "a / 3", "kind": "continuous", "unit": "none"},
     },
 }
 GOOD = {

@@ -53,8 +53,8 @@ def shuffled_shares(
     # Among few values, orders that tie must be seen to. Among many, none do.
     kind = np.float64 if count <= _TIES else np.float32
     bases = np.hstack([wave_basis(positions, period) for period in periods]).astype(kind)
-    narrow = np.linalg.qr(points.T, "r").T if points.shape[1] > count else points
-    unit = (narrow / np.linalg.norm(narrow)).astype(kind)
+    narrow = np.linalg.qr(points.T).R.T if points.shape[1] > count else points
+    unit: np.ndarray = (narrow / np.linalg.norm(narrow)).astype(kind)
 
     def shares(orders: np.ndarray) -> Floats:
         along = unit.T @ bases[np.argsort(orders).T].reshape(count, -1)

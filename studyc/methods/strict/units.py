@@ -50,7 +50,7 @@ class Observations:
         return self.codes[giving][np.argsort(taking)]
 
 
-def quieting(x: Floats) -> Floats:
+def quieting(x: np.ndarray) -> Floats:
     """What to divide coordinates by, so that none is louder than the median."""
     spread = x.std(axis=0, dtype=float)
     return np.asarray(np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1))
