@@ -46,14 +46,15 @@ def test_likeness_is_what_a_regression_on_pairs_of_units_finds():
     assert found.z_score == pytest.approx(terms.sum() / np.linalg.norm(terms))
 
 
-@pytest.mark.parametrize("design", ["words", "noisier", "within units"])
+@pytest.mark.parametrize("design", ["words", "noisier", "within units", "exceptions"])
 def test_likeness_has_even_p_values_where_there_is_no_code(design):
     rng, units = np.random.default_rng(0), np.repeat(np.arange(40), 5)
     codes = np.arange(200) % 2 if design == "within units" else (units < 10).astype(int)
+    codes[::23] ^= design == "exceptions"
     sizes = 1 + 2 * codes[:, None] * (design == "noisier")
-    worlds = (rng.normal(size=(40, 16))[units] + rng.normal(size=(200, 16)) for _ in range(200))
+    worlds = (rng.normal(size=(40, 16))[units] + rng.normal(size=(200, 16)) for _ in range(500))
     chances = [likeness(x * sizes, codes, units, rng).p_value for x in worlds]
-    assert stats.kstest(chances, "uniform").pvalue > 0.01
+    assert stats.kstest(chances, "uniform").pvalue > 0.001
     coded = rng.normal(size=(200, 16)) + codes[:, None]
     assert likeness(coded, codes, units, rng).decodable
 

@@ -34,7 +34,7 @@ def test_examples_with_one_activation_and_two_values_are_left_out_and_counted(x,
     study, spectrum = stored_study(tmp_path, x), "SELECT variance FROM spectra"
     studyc.run(study, out=tmp_path)
     query = "SELECT decodable, n_examples, n_clashing, cautions FROM verdicts"
-    assert studyc.sql(tmp_path, query).rows == [(True, 57, 3, ["clashing examples"])]
+    assert studyc.sql(tmp_path, query).rows == [(True, 57, 3, ["clashing examples", "own unit"])]
     [(variance,)] = studyc.sql(tmp_path, spectrum).rows
     studyc.run(changed(study, "tasks.t.examples.where", "n > 2"), out=tmp_path)
     assert studyc.sql(tmp_path, spectrum).rows == [(pytest.approx(variance),)]

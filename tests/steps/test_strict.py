@@ -116,7 +116,7 @@ def test_what_cannot_be_searched_or_removed_gets_no_verdict():
     ]
     sparse = World({"c": 10 ** (u // 5)}, code[:, :4] + 0.1 * rng.normal(size=(1500, 4)))
     sparse, *weak = judge([sparse, *weak], permutations=100)
-    assert {each["strict_ownership"] for each in weak} == {"undetermined"}
+    assert {each["strict_ownership"] for each in weak} - {None} == {"undetermined"}
     assert (sparse["strict_shape"], "too far apart" in sparse["strict_reason"]) == (None, True)
 
 

@@ -139,6 +139,7 @@ def test_transfer_matches_values_by_meaning_and_leaves_out_what_was_trained_on(
         | {
             "examples": {"grid": {"u": "0..9", "v": "0..9", "n": "0..2"}},
             "concepts": {"low": "u < 5"},
+            "unit": "none",
         },
         "other": base | {"examples": {"file": "other.csv"}, "concepts": {"low": {}}},
         "flipped": base | {"concepts": {"low": "u >= 5"}},

@@ -48,8 +48,12 @@ def measure_likeness(
     seen: Observations, scales: Floats, rule: StrictDecodabilityRule, rng: np.random.Generator
 ) -> Likeness:
     """The null flips the sign of each unit at random, and so keeps its own amount of noise."""
-    means, values, pools = _pooled(seen, rule, rng)
-    means = (means - means.mean(axis=0)) / scales
+    means, sizes, values, pools = _pooled(seen, rule, rng)
+    weights = np.ones(len(sizes))
+    if seen.value_of_unit is None:  # a stray example in a unit of another value is mostly noise
+        usual = np.bincount(values, sizes**2)[values] / np.bincount(values, sizes)[values]
+        weights = np.minimum(1, sizes / usual)
+    means = (means - np.average(means, axis=0, weights=weights)) / scales * weights[:, None]
     apart = pools[:, None] != pools
     same_value = (values[:, None] == values) / np.bincount(values)[values]
     products = _centred(means @ means.T, apart) * _centred(same_value, apart)
@@ -66,8 +70,8 @@ def measure_likeness(
 
 def _pooled(
     seen: Observations, rule: StrictDecodabilityRule, rng: np.random.Generator
-) -> tuple[Floats, Ints, Ints]:
-    """The mean of each value within each pool of units, with that value and that pool."""
+) -> tuple[Floats, Ints, Ints, Ints]:
+    """The mean of each value within each pool of units, with its rows' number, value and pool."""
     ranks, count = seen.ranks_within_values(rng), seen.n_values
     if (own := seen.value_of_unit) is None:
         pool_of = ranks % max(rule.fewest_units, _POOLS // count)
@@ -78,7 +82,7 @@ def _pooled(
     means = group_sums(seen.x, entry, len(keys)) / np.bincount(entry)[:, None]
     paired = np.bincount(keys % count)[keys % count] > 1
     pools = np.unique(keys[paired] // count, return_inverse=True)[1]
-    return means[paired], keys[paired] % count, pools
+    return means[paired], np.bincount(entry)[paired], keys[paired] % count, pools
 
 
 def _centred(matrix: Floats, apart: np.ndarray) -> Floats:
