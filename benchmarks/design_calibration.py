@@ -18,7 +18,7 @@ _VERDICTS = {
     "helix": ("shape", lambda row: row["strict_shape"] == "helix"),
     "line": ("shape", lambda row: row["strict_shape"] == "line"),
     "own": ("ownership", lambda row: row["strict_ownership"] in ("owned", "shared")),
-    "told": ("ownership", lambda row: row["strict_ownership"] in ("inherited", "shared")),
+    "told": ("ownership", lambda row: row["strict_ownership"] not in (None, "undetermined")),
     "owned": ("ownership", lambda row: row["strict_ownership"] == "owned"),
     "inherited": ("ownership", lambda row: row["strict_ownership"] == "inherited"),
     "active": ("causal_use", lambda row: row["strict_causally_active"]),

@@ -123,6 +123,8 @@ def test_the_unique_shares_interval_covers_the_truth_when_words_recur():
         (0.3, 0.0, 0.01, "owned"),
         (0.3, 0.5, 0.01, "shared"),
         (0.3, None, 0.01, "undetermined"),
+        (0.9, None, 0.01, "undetermined"),
+        (0.0, None, 0.01, "inherited"),
         (0.0, 0.5, 0.01, "inherited"),
         (0.0, 0.0, 0.01, "undetermined"),
         (0.0, 2.0, 0.3, "undetermined"),

@@ -164,7 +164,7 @@ def test_check_imports_no_torch_and_no_hub():
 
 @pytest.mark.parametrize("path", sorted(STUDIES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_schema_accepts_each_shipped_study_and_no_stray_key(path):
-    study = YAML(typ="safe").load(path)
+    study = YAML(typ="safe", pure=True).load(path)
     jsonschema.validate(study, studyc.schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(study | {"model": {}}, studyc.schema())

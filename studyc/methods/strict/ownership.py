@@ -136,21 +136,19 @@ def verdict_on(found: Regression, rule: StrictOwnershipRule) -> tuple[str, str |
     own, theirs, level = found.unique, found.related_unique, rule.strict_level
     much, little = rule.strict_owned_share, rule.strict_inherited_share
     wide = "undetermined", "the interval of its unique share is too wide"
+    little_added = own.estimate < little or own.bound(level) <= 0
+    if theirs is None and not little_added:  # any code of the months outgrows any four seasons
+        return "undetermined", "it settles its related concepts, so any code of it adds to them"
     if own.estimate >= much:
         return ("owned", None) if own.bound(level) >= little else wide
     they_add = theirs is not None and theirs.bound(level) > 0
-    if own.estimate < little or own.bound(level) <= 0:
+    if little_added:
         if own.bound(1 - level) >= much:
             return wide
         if theirs is None or they_add:
             return "inherited", None
         return "undetermined", "it and its related concepts each explain all that the other does"
-    if theirs is None:
-        return (
-            "undetermined",
-            "it settles its related concepts, so what they explain may be its own",
-        )
-    if theirs.bound(1 - level) < little:
+    if theirs is not None and theirs.bound(1 - level) < little:
         return "owned", None
     return ("shared", None) if they_add else wide
 
