@@ -5,6 +5,7 @@ Only whole cities, shuffled or held out, can show that one labelling is more tha
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -68,11 +69,12 @@ class _Evidence:
         self._present, self._columns = target.present, columns
         distinct, values = np.unique(target.values[target.present], axis=0, return_inverse=True)
         self.values, self.n_values = values.reshape(-1), len(distinct)
+        self.count = cache(self._count)  # each is a sort of all examples
 
     def codes(self, *names: str) -> Ints:
         return self._columns.together(names)[self._present]
 
-    def count(self, *names: str) -> int:
+    def _count(self, *names: str) -> int:
         return len(np.unique(self.codes(*names)))
 
     def recur(self, *names: str) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from studyc.methods.arrays import Floats, Ints
-from studyc.methods.strict.order import usual_step
+from studyc.methods.strict.order import step_and_turn
 
 _WIDEST_GAP = 5  # steps; turns across a wider gap are not seen, so they do not count
 _SCAN_STEP = 0.125  # turns
@@ -33,8 +33,7 @@ class Centroids:
     @classmethod
     def of(cls, points: Floats, positions: Floats, known_periods: Sequence[float]) -> "Centroids":
         """`positions` are whole numbers, and `known_periods` count their usual step."""
-        step = usual_step(positions)
-        length = float(np.ptp(positions)) + step
+        step, length = step_and_turn(positions)
         # A search that stopped short of the values' finest grid would report aliases.
         most = length / math.gcd(*map(int, np.diff(positions))) / 2
         once = length / (np.minimum(np.diff(positions), _WIDEST_GAP * step).sum() + step)

@@ -37,6 +37,12 @@ def usual_step(positions: Floats) -> float:
     return float(np.quantile(np.diff(positions), 0.5, method="lower"))
 
 
+def step_and_turn(positions: Floats) -> tuple[float, float]:
+    """One turn takes the last value round to the first, in one more step."""
+    step = usual_step(positions)
+    return step, float(np.ptp(positions)) + step
+
+
 def wave_basis(positions: Floats, period: float) -> Floats:
     """Orthonormal and centred, (K, 2). A period of two steps has a second column of zeros."""
     angles = 2 * np.pi * (positions - positions[0]) / period
@@ -70,8 +76,7 @@ def harmonics(
     points: Floats, positions: Floats, shuffles: int, rng: np.random.Generator
 ) -> list[Harmonic]:
     """Those that make whole turns over the values. The first, of one turn, tests their order."""
-    step = usual_step(positions)
-    length = float(np.ptp(positions)) + step
+    step, length = step_and_turn(positions)
     periods = length / np.arange(1, 1 + min(int(length / step) // 2, len(positions)))
     found, null = shuffled_shares(points, positions, periods, shuffles, rng)
     return [
@@ -102,8 +107,7 @@ def measure_closure(centroids: Floats, positions: Floats) -> Closure | None:
 
     A vector of each value's own lengthens all three alike, and cancels.
     """
-    step = usual_step(positions)
-    length = float(np.ptp(positions)) + step
+    step, length = step_and_turn(positions)
     stride = step * max(1, round(length / step / _STRETCHES))
     apart = np.abs(np.subtract.outer(positions, positions))
     pairs = [np.isclose(apart, lag) for lag in (stride, 2 * stride, length - stride)]

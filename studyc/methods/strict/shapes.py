@@ -103,9 +103,9 @@ def judge_shape(
         if is_bent(points, positions, rule.strict_level, rule.strict_permutations, rng):
             shape = "smooth"
     elif shape in ("smooth", "unordered") or _is_one_turn(accounts[shape]):
-        ring = _one_turn(data, whole_range)
-        refuted = shape == "circle" and accounts[shape].lead_over(ring) >= rule.strict_bar
-        if ordered and not refuted and _is_ring(order, closure, points, positions, rule):
+        closes = ordered and _is_ring(order, closure, points, positions, rule)
+        ring = _one_turn(data, whole_range) if closes else None
+        if ring and not (shape == "circle" and accounts[shape].lead_over(ring) >= rule.strict_bar):
             shape, accounts = "circle", accounts | {"circle": ring}
             others = [each for each in periods if each.period < data.length / DRIFT_TURNS * 1.1]
             lead = ring.lead_over(accounts["unordered"])

@@ -1,6 +1,7 @@
 """A cell as the strict rules see it: rows, their values, and which of them are not independent."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,18 +27,21 @@ class Observations:
     def n_units(self) -> int:
         return int(self.units.max(initial=-1)) + 1
 
-    @property
-    def value_of_unit(self) -> Ints | None:
-        """None if the concept varies within a unit."""
+    @cached_property
+    def _some_value_of_unit(self) -> Ints:
         values = np.zeros(self.n_units, dtype=np.int64)
         values[self.units] = self.codes
+        return values
+
+    @cached_property
+    def value_of_unit(self) -> Ints | None:
+        """None if the concept varies within a unit."""
+        values = self._some_value_of_unit
         return values if (values[self.units] == self.codes).all() else None
 
     def ranks_within_values(self, rng: np.random.Generator) -> Ints:
         """Each unit's place when they are shuffled, and then sorted by a value that they have."""
-        values = np.zeros(self.n_units, dtype=np.int64)
-        values[self.units] = self.codes
-        return np.argsort(np.lexsort((rng.random(self.n_units), values)))
+        return np.argsort(np.lexsort((rng.random(self.n_units), self._some_value_of_unit)))
 
     def dealt_by_lot(self, rng: np.random.Generator) -> Ints:
         """The values, dealt anew to whole units; or in runs, where a unit has several."""
