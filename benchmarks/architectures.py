@@ -16,12 +16,14 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.tiny import NAMES, tiny_model
+from benchmarks.tiny import NAMES, sites, subspace_edit, tiny_model
+from studyc.core.sites import Site
 from studyc.errors import UserError, first_line
-from studyc.models.checkpoints import Weights, locate, model_class
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights, model_class
 from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Query
+from studyc.models.queries import Query
 
 TOLERANCE = 1e-3
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
@@ -45,16 +47,16 @@ def tasks():
 
 @torch.no_grad()
 def alone(module, blocks, query, edit=None, index=None):
-    """The blocks' outputs at the site, and the targets' summed logit, by plain hooks."""
+    """The blocks' outputs at the position, and the targets' summed logit, by plain hooks."""
     outputs = []
 
     def visit(layer, block, inputs, output):
         hidden = output if isinstance(output, torch.Tensor) else output[0]
         active = hidden[0] if len(hidden) > 1 else hidden  # Gemma 3n's streams come first
-        vector = active[0, query.sites[0]].view(-1)
-        if edit is not None and layer == edit.layer:
-            basis = torch.tensor(edit.basis)
-            vector += basis @ (torch.tensor(edit.coordinates[index]) - basis.T @ vector)
+        vector = active[0, query.positions[0]].view(-1)
+        if edit is not None and layer == edit.site.layer:
+            basis = torch.tensor(edit.featurizer.basis)
+            vector += basis @ (torch.tensor(edit.features[index]) - basis.T @ vector)
         outputs.append(vector.clone().numpy())
 
     with ExitStack() as hooks:
@@ -76,16 +78,18 @@ def compare(model, module):
         return abs(score.logit - right) / max(1, abs(right))
 
     for queries in tasks():
-        for batch in model.capture(queries, layers, score=True):
+        for batch in model.capture(queries, sites(layers), score=True):
             for row, index in enumerate(batch.members):
                 outputs, logit = alone(module, blocks, queries[index])
                 errors.append(logit_error(batch.scores[row], logit))
                 for layer, right in zip(layers, outputs, strict=True):
-                    apart = batch.activations[layer][row, 0] - right
+                    apart = batch.activations[Site(layer)][row, 0] - right
                     errors.append(np.linalg.norm(apart) / np.linalg.norm(right))
     basis = np.linalg.qr(rng.normal(size=(model.network.width, 3))).Q.astype("f")
     edits = [
-        Edit(layer, basis, 3 * rng.normal(size=(len(queries), 3)).astype("f"), layer % 2 == 0)
+        subspace_edit(
+            layer, basis, 3 * rng.normal(size=(len(queries), 3)).astype("f"), layer % 2 == 0
+        )
         for layer in layers
     ]
     outcome = model.intervene(queries, edits)

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.judging import UNPERIODIC, judge_in_turn
 from benchmarks.worlds import CODES, NULLS, SHAPES, draw_world
-from studyc.methods.arrays import draws
+from studyc.core.arrays import random_stream
 
 PERIOD_TOLERANCE = 0.03
 
@@ -54,7 +54,7 @@ def main():
     options = parser.parse_args()
     for noise in options.noises:
         for kind in options.kinds:
-            seeds = (draws(options.seed, kind, noise, i) for i in range(options.worlds))
+            seeds = (random_stream(options.seed, kind, noise, i) for i in range(options.worlds))
             worlds = (draw_world(kind, noise, rng) for rng in seeds)
             counted = [marks(kind, *pair) for pair in judge_in_turn(worlds)]
             shares = (f"{key} {np.mean([row[key] for row in counted]):.1%}" for key in counted[0])

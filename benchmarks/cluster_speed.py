@@ -14,11 +14,11 @@ import studyc
 from benchmarks.timing import print_setup, timed
 from studyc.api.pools import open_pool
 from studyc.api.preparing import prepare, read
+from studyc.core.steps import Artifact
+from studyc.engine.executor import Executor
 from studyc.engine.progress import Progress
 from studyc.engine.running import Runner
-from studyc.engine.workbench import Workbench
 from studyc.models.devices import choose_hardware
-from studyc.steps.base import Artifact
 
 VERDICTS = """
     SELECT decodable, shape, tier, ownership, causally_active, strict_shape, strict_ownership,
@@ -73,9 +73,9 @@ def speed_up(folder, source):
 def compute_nothing():
     def write_names(bench, steps):
         for step in steps:
-            bench._ledger.write(step, Artifact(reason=step.name))
+            bench._index.write(step, Artifact(reason=step.name))
 
-    Workbench._run = write_names
+    Executor._run = write_names
 
 
 def overhead(folder, layers):
@@ -90,8 +90,8 @@ def overhead(folder, layers):
         with open_pool(None, address, 30, "cpu", None, Progress()) as pool:
             pool.hardware(for_models=True)
             planning, ready = timed(lambda: prepare(read(study), out, choose_hardware("cpu")))
-            with ready.alone():
-                runner = Runner(ready.plan, ready.ledger, pool, Progress())
+            with ready.locked():
+                runner = Runner(ready.plan, ready.index, pool, Progress())
                 running, _ = timed(runner.run)
         cells, steps = len(ready.plan.tables["cells"]), len(ready.plan.steps)
         size = f"{cells:,} cells, {steps:,} steps, {len(runner.tally.timings):,} batches"

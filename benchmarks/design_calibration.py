@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.designs import FALSE, GROUNDS, TRUE, draw_ground
 from benchmarks.judging import UNPERIODIC, judge_in_turn
-from studyc.methods.arrays import draws
+from studyc.core.arrays import random_stream
 
 DESIGNS = FALSE | TRUE
 # The claim behind each verdict that is counted, and how to tell that it was given.
@@ -34,7 +34,7 @@ def verdicts(name, ground, count, seed):
         options["min_examples_per_value"] = 10_000  # which spares the published stages
     if claim == "causal_use" and name in FALSE:
         options["strict_level"] = 0.5  # or few of these would be decodable, and so be ablated
-    seeds = (draws(seed, name, ground, index) for index in range(count))
+    seeds = (random_stream(seed, name, ground, index) for index in range(count))
     worlds = (draw(draw_ground(ground, rng), rng) for rng in seeds)
     return [found for _, found in judge_in_turn(worlds, **options)]
 

@@ -8,11 +8,13 @@ import torch
 import transformers
 
 from benchmarks.timing import print_setup, timed
-from studyc.methods.causal import random_subspace
-from studyc.methods.shuffles import null_spectra
+from benchmarks.tiny import sites, subspace_edit
+from studyc.analyses.centroid.methods.causal import random_subspace
+from studyc.analyses.centroid.methods.shuffles import null_spectra
+from studyc.core.sites import Site
 from studyc.models.devices import choose_hardware
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Query
+from studyc.models.queries import Query
 
 
 def random_llama(width, layers, device, dtype):
@@ -38,16 +40,16 @@ def sums(operands):
 
 
 def capture(layers, queries, model):
-    batches = list(model.capture(queries, layers, score=True))
+    batches = list(model.capture(queries, sites(layers), score=True))
     order = np.argsort([member for batch in batches for member in batch.members])
-    rows = np.concatenate([batch.activations[layers[-1]][:, 0] for batch in batches])
+    rows = np.concatenate([batch.activations[Site(layers[-1])][:, 0] for batch in batches])
     return batches[0].path, rows[order]
 
 
 def ablate(layers, queries, model):
     rng, like = np.random.default_rng(0), np.empty((model.network.width, 8))
     zeros = np.zeros((len(queries), 8), "f")
-    edits = [Edit(n, random_subspace(like, rng).astype("f"), zeros) for n in layers * 6]
+    edits = [subspace_edit(n, random_subspace(like, rng).astype("f"), zeros) for n in layers * 6]
     outcome = model.intervene(queries, edits, normalised=True)
     return outcome.path, np.array([[score.logit for score in each] for each in outcome.edited])
 

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from studyc.cli.commands import main as command
-from studyc.engine import workbench
+from studyc.engine import executor
 from studyc.engine.cache import Cache
 from tests.support import all_tables, changed, mixed_study, write_study
 
@@ -21,7 +21,11 @@ from tests.support import all_tables, changed, mixed_study, write_study
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("studyc.cli.commands", "studyc.models.language_model", "studyc.methods.trained.learners"),
+        *(
+            "studyc.cli.commands",
+            "studyc.models.language_model",
+            "studyc.analyses.trained.methods.learners",
+        ),
         *("transformers.models.llama.modeling_llama", "altair", "pyarrow", "pandas"),
         "tests.support",
     ]
@@ -94,7 +98,7 @@ class Harness:
 
 
 def _run(study, out):
-    workbench._SAVE_EVERY, workbench._WORK_PER_SAVE = 0.02, 1  # as often as a long run would
+    executor._SAVE_EVERY, executor._WORK_PER_SAVE = 0.02, 1  # as often as a long run would
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     sys.stdout = sys.stderr = out.with_suffix(".log").open("w", buffering=1)
     command(["run", str(study), "--out", str(out), "--device", "cpu"])

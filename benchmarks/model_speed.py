@@ -8,11 +8,14 @@ import torch
 
 from benchmarks.peers import PEERS
 from benchmarks.timing import print_setup, timed
-from studyc.methods.causal import random_subspace
-from studyc.models.checkpoints import Weights, locate
+from benchmarks.tiny import sites, subspace_edit
+from studyc.analyses.centroid.methods.causal import random_subspace
+from studyc.core.sites import Site
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, choose_hardware
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Query
+from studyc.models.queries import Query
 from studyc.models.tokens import Tokenizer
 
 SOURCE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -44,7 +47,7 @@ def ablations(activations, count, rng):
                     subspace.astype(np.float32),
                     np.tile(mean @ subspace, (count, 1)).astype("f"),
                 )
-                edits.append(Edit(layer, *single, predicts=subspace is basis))
+                edits.append(subspace_edit(layer, *single, predicts=subspace is basis))
     return edits
 
 
@@ -52,9 +55,9 @@ def capture(model, queries):
     width = model.network.head.in_features
     activations = {layer: np.empty((len(queries), width), dtype="f") for layer in LAYERS}
     top, logit = np.zeros(len(queries), dtype=int), np.zeros(len(queries))
-    for batch in model.capture(queries, LAYERS, score=True):
+    for batch in model.capture(queries, sites(LAYERS), score=True):
         for layer in LAYERS:
-            activations[layer][batch.members] = batch.activations[layer][:, 0]
+            activations[layer][batch.members] = batch.activations[Site(layer)][:, 0]
         top[batch.members] = [score.predicted[0] for score in batch.scores]
         logit[batch.members] = [score.logit for score in batch.scores]
     return activations, top, logit

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.processes import measured_command
+from studyc.analyses.centroid.checks import CENTROIDS
+from studyc.analyses.edit.checks import TRIALS
 from studyc.spec import limits
 
 STUDY = """
@@ -83,7 +85,7 @@ CASES = {
         lambda: {"probes": "{p: {type: tpr, role_dim: 1..4096, filler_dim: 1..4096}}"},
     ),
     "scales": (
-        limits.TRIALS,
+        TRIALS,
         lambda: {
             "examples": f"{{grid: {named(7, lambda _: [0, 1])}}}",
             "prompt": "{n0}",
@@ -125,7 +127,7 @@ CASES = {
         lambda: valued("a * 1000 + b", examples="{grid: {a: 0..99, b: 0..999}}"),
     ),
     "centroids": (
-        limits.CENTROIDS,
+        CENTROIDS,
         lambda: {"examples": "{grid: {a: 0..2999, b: 0..29}}"},
     ),
     "answers": (

@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM
 class Peer:
     batch_tokens = 1024
 
-    def forward(self, ids, site, n_logits, layers, change):
-        """The outputs of `layers` at `site` and the last logits. `change` is (layer, function)."""
+    def forward(self, ids, position, n_logits, layers, change):
+        """`layers` at `position`, and the last logits. `change` is (layer, function)."""
         raise NotImplementedError
 
     def run(self, queries, layers=(), edit=None):
@@ -26,9 +26,11 @@ class Peer:
         for members in self._batches(queries):
             first = queries[members[0]]
             ids = torch.tensor([queries[i].tokens for i in members], device=self.device)
-            change = edit and (edit.layer, self._change(edit, members))
+            change = edit and (edit.site.layer, self._change(edit, members))
             with torch.no_grad():
-                found, logits = self.forward(ids, first.sites[0], len(first.scored), layers, change)
+                found, logits = self.forward(
+                    ids, first.positions[0], len(first.scored), layers, change
+                )
             targets = torch.tensor([queries[i].targets for i in members], device=self.device)
             picked = logits[:, : targets.shape[1]].gather(2, targets[..., None])
             logit[members] = picked.float().sum(dim=(1, 2)).cpu().numpy()
@@ -48,8 +50,8 @@ class Peer:
             yield from (members[i : i + size] for i in range(0, len(members), size))
 
     def _change(self, edit, members):
-        basis = torch.tensor(edit.basis, device=self.device)
-        wanted = torch.tensor(edit.coordinates[members], device=self.device)
+        basis = torch.tensor(edit.featurizer.basis, device=self.device)
+        wanted = torch.tensor(edit.features[members], device=self.device)
         return lambda h: (h.float() + (wanted - h.float() @ basis) @ basis.T).to(h.dtype)
 
 
@@ -58,14 +60,14 @@ class Hooks(Peer):
         self.device = device
         self.model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype).to(device)
 
-    def forward(self, ids, site, n_logits, layers, change):
+    def forward(self, ids, position, n_logits, layers, change):
         found, blocks = [], self.model.model.layers
 
         def keep(module, inputs, output):
-            found.append(output[:, site].clone())
+            found.append(output[:, position].clone())
 
         def apply(module, inputs, output):
-            output[:, site] = change[1](output[:, site])
+            output[:, position] = change[1](output[:, position])
 
         with ExitStack() as hooks:
             for layer in layers:
@@ -83,14 +85,14 @@ class Nnsight(Peer):
         self.device = device
         self.model = TransformersModel(source, dispatch=True, dtype=dtype, device_map=device)
 
-    def forward(self, ids, site, n_logits, layers, change):
+    def forward(self, ids, position, n_logits, layers, change):
         found, model = [], self.model
         with model.trace(ids, logits_to_keep=n_logits, use_cache=False):
             for layer in layers:
-                found.append(model.model.layers[layer].output[:, site].clone())
+                found.append(model.model.layers[layer].output[:, position].clone())
             if change:
                 hidden = model.model.layers[change[0]].output
-                hidden[:, site] = change[1](hidden[:, site])
+                hidden[:, position] = change[1](hidden[:, position])
             logits = model.output.logits.save()
         return found, logits
 
@@ -102,14 +104,14 @@ class TransformerLens(Peer):
         self.device = device
         self.model = TransformerBridge.boot_transformers(source, dtype=dtype, device=device)
 
-    def forward(self, ids, site, n_logits, layers, change):
+    def forward(self, ids, position, n_logits, layers, change):
         found = []
 
         def keep(hidden, hook):
-            found.append(hidden[:, site].clone())
+            found.append(hidden[:, position].clone())
 
         def apply(hidden, hook):
-            hidden[:, site] = change[1](hidden[:, site])
+            hidden[:, position] = change[1](hidden[:, position])
             return hidden
 
         hooks = [(f"blocks.{layer}.hook_out", keep) for layer in layers]

@@ -10,8 +10,8 @@ import numpy as np
 import studyc
 from benchmarks.planted import write_planted_study
 from benchmarks.timing import print_setup, timed
-from studyc.methods.cells import form_cell
-from studyc.methods.shuffles import null_spectra
+from studyc.analyses.centroid.methods.shuffles import null_spectra
+from studyc.core.cells import form_cell
 from studyc.planning.checking import check_study
 
 PERMUTATIONS = 1000

@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM
 import studyc
 from benchmarks.processes import measured_command
 from benchmarks.timing import print_setup, timed
-from studyc.shipped import shipped
-from studyc.tasks.othello.games import random_games
+from studyc.core.shipped import shipped
+from studyc.othello.games import random_games
 
 MODEL = shipped("studies") / "othello/small-model"
 WIDTHS = [8, 16, 24, 32, 40, 48, 56, 64]

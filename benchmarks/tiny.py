@@ -6,7 +6,10 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from studyc.core.featurizers import Subspace
+from studyc.core.sites import Site
 from studyc.models.checkpoints import model_class
+from studyc.models.queries import Edit
 
 NAMES = sorted({*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "mistral3"})
 VOCABULARY, WIDTH, LAYERS = 262, 32, 4
@@ -95,3 +98,11 @@ def tiny_model(name):
             raise ValueError(f"it still has {count:,} parameters")
     torch.manual_seed(0)
     return kind.from_config(config).eval()
+
+
+def sites(layers):
+    return tuple(map(Site, layers))
+
+
+def subspace_edit(layer, basis, coordinates, predicts=True):
+    return Edit(Site(layer), Subspace(basis), coordinates, predicts)

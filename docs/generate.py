@@ -3,33 +3,33 @@
 import json
 from itertools import groupby
 from pathlib import Path
+from typing import get_args
 
 import duckdb
 
-from studyc.reporting.catalogue import FIGURES
+from studyc.core.registry import plugins, registered
+from studyc.reporting.catalogue import figures
 from studyc.results.queries import parameters_of
 from studyc.results.schema import create_schema
 from studyc.spec import limits
+from studyc.spec.composing import study_model, thresholds_model
 from studyc.spec.concept import Concept
-from studyc.spec.probes import CentroidProbe, Intervention, LinearProbe, TprProbe
-from studyc.spec.study import Examples, Model, Othello, Split, Study, Synthetic, Task
+from studyc.spec.study import Model, Split, Synthetic
 from studyc.spec.thresholds import Thresholds
 
 NOTICE = "<!-- Written by `make docs`, from {}. Edit those, not this. -->"
 SECTIONS = {
-    "The study": Study,
+    "The study": study_model(),
     "A model": Model,
     "A synthetic model": Synthetic,
-    "A task": Task,
-    "A task's examples": Examples,
-    "Games of Othello": Othello,
+    "A task": (task := get_args(study_model().model_fields["tasks"].annotation)[1]),
+    "A task's examples": task.model_fields["examples"].annotation,
+    **{f"Examples from `{key}`": kind for key, kind in registered("sources").items()},
     "A split": Split,
     "A concept": Concept,
-    "A centroid probe": CentroidProbe,
-    "A linear probe": LinearProbe,
-    "A tensor-product probe": TprProbe,
-    "An intervention": Intervention,
-    "Thresholds": Thresholds,
+    **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},
+    **{f"An intervention of type `{k}`": kind for k, kind in registered("interventions").items()},
+    "Thresholds": thresholds_model(),
 }
 CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "setting", "probe", "concept")
 POINT_KEY = ("cell", "type", "role_dim", "row_dim", "column_dim", "filler_dim")
@@ -52,7 +52,7 @@ def default_of(field):
 
 def keys_page():
     parts = [
-        NOTICE.format("the docstrings in studyc/spec"),
+        NOTICE.format("the docstrings in studyc/spec and each plugin"),
         "# Every key of a study file",
         "[Writing a study](study-file.md) shows them in use, and [the method](method.md) says "
         "where each threshold enters.",
@@ -78,7 +78,7 @@ def tables_page():
             FROM duckdb_columns() columns JOIN objects ON oid = table_oid
             WHERE schema_name = 'main' ORDER BY oid, column_index""").fetchall()
     parts = [
-        NOTICE.format("the comments in studyc/results"),
+        NOTICE.format("the comments in the SQL files"),
         "# Every table of the results",
         "A table that has `cell` also has the columns of `cells`, and one that has "
         "`trained_probe` those of `trained_probes`; they are not repeated here. "
@@ -97,10 +97,10 @@ def tables_page():
 def figures_page():
     rows = [
         (f"`{name}`", ", ".join(parameters_of(figure.query)), figure.draw.__doc__)
-        for name, figure in FIGURES.items()
+        for name, figure in figures().items()
     ]
     parts = [
-        NOTICE.format("the docstrings in studyc/reporting"),
+        NOTICE.format("the docstrings of each plugin's figures"),
         "# Every figure",
         "`studyc.figure(folder, NAME, ...)` gives one as an Altair chart, and `figure(NAME, ...)` "
         "in a [template](report.md#templates). An argument that has one value in the study may be "
@@ -116,6 +116,7 @@ def limits_page():
     notice = NOTICE.format("the constants in studyc/spec/limits.py")
     prose = Path(__file__).with_name("limits.md").read_text(encoding="utf-8").split(notice)[0]
     found = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
+    found += [limit for plugin in plugins() for limit in plugin.limits]
     rows = [(f"{limit.most:,}", limit.of) for limit in found]
     return f"{prose}{notice}\n\n{table(('At most', 'Of'), rows)}\n"
 

@@ -9,7 +9,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from studyc.results.database import open_results
-from studyc.spec.thresholds import Thresholds
+from studyc.spec.composing import thresholds_model
 
 QUICK = {
     "permutations": 100,
@@ -27,7 +27,7 @@ HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> '{{ 7 * 7 }}\\input{x} $ce
 
 
 def rule(kind, **overrides):
-    return Thresholds(**overrides).rule(kind)
+    return thresholds_model()(**overrides).rule(kind)
 
 
 def write_study(folder, study, name="study.yaml"):

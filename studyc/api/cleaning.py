@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.api.preparing import StudySource, prepare, read
 from studyc.api.sharing import other_studies
+from studyc.core.files import PathName
 from studyc.engine.cleaning import remove, stale_files
 from studyc.errors import UserError
 from studyc.models.devices import choose_hardware
@@ -30,10 +31,12 @@ def clean(
 ) -> Cleaning:
     """Removes the artifacts that no step of the study needs, and what killed runs left.
 
-    It refuses if another study file runs in the folder too, unless `force` is set.
+    `study`, `out`, `device`, `trust_remote_code`: As for `run`.
+    `dry_run`: Lists the files, and removes none.
+    `force`: Goes on although another study file runs in the folder too.
     """
     ready = prepare(read(study), out, choose_hardware(device), trusted=trust_remote_code)
-    if not ready.ledger.cache.folder.is_dir():
+    if not ready.index.cache.folder.is_dir():
         raise UserError(
             f"there is no cache in {ready.folder}", "name the run's folder with `--out`"
         )
@@ -42,9 +45,9 @@ def clean(
             f"{others[0]} also runs in {ready.folder}, and would lose its cache",
             "give one of them another `name`, or pass `--force`",
         )
-    with ready.alone():
-        stale = stale_files(ready.plan, ready.ledger, ready.folder)
+    with ready.locked():
+        stale = stale_files(ready.plan, ready.index, ready.folder)
         if not dry_run:
             remove(stale)
-        kept = [path for path, *_ in ready.ledger.cache.files() if path not in stale]
+        kept = [path for path, *_ in ready.index.cache.files() if path not in stale]
         return Cleaning(ready.folder, stale, sum(path.lstat().st_size for path in kept))

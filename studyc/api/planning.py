@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from studyc.api.preparing import PathName, StudySource, prepare, read
+from studyc.api.preparing import StudySource, prepare, read
 from studyc.api.sharing import warn_of_sharing
-from studyc.engine.ledger import Status
+from studyc.core.files import PathName
+from studyc.core.steps import Row, warning
+from studyc.engine.index import Status
 from studyc.models.devices import choose_hardware
 from studyc.planning.footprint import Footprint, model_bytes
 from studyc.spec.diagnostics import Diagnostic
 from studyc.spec.mappings import read_mapping
-from studyc.steps.base import Row, warning
-from studyc.steps.cautions import first_token_message
-from studyc.steps.selection import Select, count_first_tokens
+from studyc.steps.selection import Select, count_first_tokens, first_token_message
 from studyc.steps.tokenize import Tokenize, examples_in
 
 
@@ -38,12 +38,18 @@ class Preview:
 
 
 def load(study: PathName) -> dict[str, Any]:
-    """A study file as a mapping, to change and run. Its paths are made absolute."""
+    """A study file as a mapping, to change and run. Its paths are made absolute.
+
+    `study`: The file's path.
+    """
     return read_mapping(Path(study))
 
 
 def check(study: StudySource) -> list[Diagnostic]:
-    """Returns the study's warnings, or raises a `StudyError` with all of its errors."""
+    """Returns the study's warnings, or raises a `StudyError` with all of its errors.
+
+    `study`: A study file, or a mapping of what one would hold.
+    """
     return read(study).file.findings.diagnostics
 
 
@@ -54,24 +60,27 @@ def plan(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Preview:
-    """Lists the steps and which are cached. Loads no weights and writes nothing."""
+    """Lists the steps and which are cached. Loads no weights and writes nothing.
+
+    `study`, `out`, `device`, `trust_remote_code`: As for `run`.
+    """
     checked = read(study)
     ready = prepare(
         checked, out, choose_hardware(device), trusted=trust_remote_code, must_reach=False
     )
     warn_of_sharing(ready)
-    unreachable = {subject.label for subject in ready.subjects if not subject.reachable}
-    statuses = list(ready.ledger.explain(ready.plan, unreachable))
-    tokens, sites = [], defaultdict(list)
+    unreachable = {model.label for model in ready.models if not model.reachable}
+    statuses = list(ready.index.explain(ready.plan, unreachable))
+    tokens, positions = [], defaultdict(list)
     for step in ready.plan.steps:
         if isinstance(step, Select):
-            sites[step.tokens].append(step.site)
+            positions[step.tokens].append(step.position)
     for status in statuses:
         if isinstance(step := status.step, Tokenize) and status.cached is not None:
-            artifact = ready.ledger.read(step) if status.cached else step.compute()
+            artifact = ready.index.read(step) if status.cached else step.compute()
             warnings = {"warnings": list(artifact.tables["warnings"])}
-            for site in sites[step]:
-                if count := count_first_tokens(site, examples_in(artifact)):
+            for position in positions[step]:
+                if count := count_first_tokens(position, examples_in(artifact)):
                     warnings["warnings"].append(warning(first_token_message(count)))
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
     return Preview(
@@ -83,6 +92,6 @@ def plan(
         folder=ready.folder,
         warnings=checked.file.findings.diagnostics,
         footprint=ready.footprint(),
-        model_bytes=model_bytes(ready.subjects),
+        model_bytes=model_bytes(ready.models),
         units=checked.units,
     )

@@ -3,24 +3,22 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
+from studyc.core.files import PathName, writing_to
+from studyc.core.plan import Plan
 from studyc.engine.cache import Cache
-from studyc.engine.ledger import Ledger
+from studyc.engine.index import CacheIndex
 from studyc.errors import UserError
-from studyc.files import writing_to
 from studyc.models.devices import Hardware
 from studyc.planning.building import build_plan
 from studyc.planning.checking import CheckedStudy, check_study
 from studyc.planning.footprint import Footprint, estimate
-from studyc.planning.plan import Plan
-from studyc.planning.subjects import Subject, resolve_subjects
+from studyc.planning.models import ResolvedModel, resolve_models
 
-PathName: TypeAlias = str | PathLike[str]
 StudySource: TypeAlias = PathName | Mapping[str, Any]
 """A study file, or what one would hold. Paths in a mapping are relative to the working folder."""
 
@@ -28,20 +26,20 @@ StudySource: TypeAlias = PathName | Mapping[str, Any]
 @dataclass(frozen=True)
 class Prepared:
     checked: CheckedStudy
-    subjects: list[Subject]
+    models: list[ResolvedModel]
     plan: Plan
     folder: Path
     device: str
-    ledger: Ledger
+    index: CacheIndex
 
     def footprint(self) -> Footprint:
-        steps = [step for step in self.plan.steps if not self.ledger.is_cached(step)]
-        return estimate(self.checked, self.subjects, steps)
+        steps = [step for step in self.plan.steps if not self.index.is_cached(step)]
+        return estimate(self.checked, self.models, steps)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Locks the folder. The system frees the lock when its holder dies."""
-        cache = self.ledger.cache.folder
+        cache = self.index.cache.folder
         with writing_to(self.folder):
             cache.mkdir(parents=True, exist_ok=True)
             try:
@@ -65,9 +63,7 @@ def prepare(
     trusted: bool = False,
     must_reach: bool = True,
 ) -> Prepared:
-    subjects = resolve_subjects(checked, hardware, trusted=trusted, must_reach=must_reach)
+    models = resolve_models(checked, hardware, trusted=trusted, must_reach=must_reach)
     folder = Path("runs", checked.study.name) if out is None else Path(out)
-    ledger = Ledger(Cache(folder / "cache"))
-    return Prepared(
-        checked, subjects, build_plan(checked, subjects), folder, hardware.device, ledger
-    )
+    index = CacheIndex(Cache(folder / "cache"))
+    return Prepared(checked, models, build_plan(checked, models), folder, hardware.device, index)

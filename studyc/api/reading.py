@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from studyc.api.preparing import PathName
+from studyc.core.files import PathName
 from studyc.errors import UserError, first_line
 from studyc.results.database import open_results
 from studyc.results.queries import Result
@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 def sql(folder: PathName, query: str, /, **parameters: Any) -> Result:
-    """Runs a query that can change nothing and read no other file. `$name` is a parameter."""
+    """Runs a query that can change nothing and read no other file.
+
+    `folder`: The folder of a run.
+    `query`: SQL, in DuckDB's dialect.
+    `parameters`: The value of each `$name` in the query.
+    """
     with open_results(Path(folder)) as results:
         return results.query(query, **parameters)
 
@@ -26,7 +31,12 @@ def sql(folder: PathName, query: str, /, **parameters: Any) -> Result:
 def report(
     folder: PathName, *, templates: PathName | None = None, out: PathName | None = None
 ) -> Path:
-    """Renders the report from the database alone, into `out` or beside it. Returns its path."""
+    """Renders the report from the database alone, and returns its path.
+
+    `folder`: The folder of a run.
+    `templates`: A folder of Jinja templates that override or add to studyc's.
+    `out`: Where to write; by default `report` in the folder.
+    """
     from studyc.reporting.writing import write_report
 
     return write_report(Path(folder), *_templates_and_out(folder, templates, out))
@@ -40,7 +50,12 @@ def export(
     templates: PathName | None = None,
     out: PathName | None = None,
 ) -> list[Path]:
-    """Writes the report's tables and figures as files, or those of one cell's evidence."""
+    """Writes the report's tables and figures as files.
+
+    `folder`, `templates`, `out`: As for `report`.
+    `formats`: Of tables `latex`, `markdown` or `csv`; of figures `svg`, `pdf`, `png`, `vega-lite`.
+    `cell`: A cell of `verdicts`, whose evidence is written in place of the report's.
+    """
     from studyc.reporting.writing import write_exhibits
 
     forms = [form.lower() for form in ([formats] if isinstance(formats, str) else formats)]
@@ -54,21 +69,30 @@ def _templates_and_out(
 
 
 def figure(folder: PathName, name: str, /, **arguments: Any) -> "altair.TopLevelMixin":
-    """One of the report's figures. An argument that has one value in the study may be left out."""
-    from studyc.reporting.catalogue import FIGURES, rows_of
+    """One of the report's figures.
+
+    `folder`: The folder of a run.
+    `name`: The figure's name.
+    `arguments`: Those of that figure. One that has one value in the study may be left out.
+    """
+    from studyc.reporting.catalogue import figures, rows_of
 
     with open_results(Path(folder)) as results:
         result = rows_of(results, name, arguments)
     if not result.rows:
         given = ", ".join(f"{key}={value!r}" for key, value in result.parameters.items())
         raise UserError(f"the figure `{name}` has nothing to show for {given or 'this study'}")
-    return FIGURES[name].chart(result.records())
+    return figures()[name].chart(result.records())
 
 
 def weights(
     folder: PathName, *, cell: int | None = None, trained_probe: int | None = None
 ) -> dict[str, NDArray[Any]]:
-    """The arrays of a centroid probe's cell, or of a trained probe."""
+    """The arrays of a centroid probe's cell, or of a trained probe.
+
+    `folder`: The folder of a run.
+    `cell`, `trained_probe`: One of these: a number from `verdicts`, or from `scores`.
+    """
     if (cell is None) == (trained_probe is None):
         raise UserError("name either a `cell` of `verdicts` or a `trained_probe` of `scores`")
     table, key = ("scores", "trained_probe") if cell is None else ("verdicts", "cell")

@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from studyc.api import reading
 from studyc.api.pools import open_pool
-from studyc.api.preparing import PathName, Prepared, StudySource, prepare, read
-from studyc.api.reading import report, sql
+from studyc.api.preparing import Prepared, StudySource, prepare, read
 from studyc.api.sharing import record_study, warn_of_sharing
+from studyc.core.files import PathName
+from studyc.core.registry import plugins
+from studyc.core.steps import Row, describe
 from studyc.engine.interrupts import interruptible
 from studyc.engine.progress import Progress
 from studyc.engine.running import Failure, Runner, Tally
@@ -22,14 +25,13 @@ from studyc.errors import StepFailure, UserError, in_bytes
 from studyc.models.devices import DeviceMap
 from studyc.results.database import Rows, check_writable, record_run
 from studyc.spec.diagnostics import Diagnostic
-from studyc.steps.base import Row, describe
 from studyc.steps.selection import Keep
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    report: Path
+    report: Path | None
     steps_computed: int
     steps_cached: int
     models_loaded: int
@@ -46,12 +48,26 @@ def run(
     scheduler: str | None = None,
     wait: float = 30,
     templates: PathName | None = None,
+    report: bool = True,
     progress: Progress | None = None,
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
     """Computes what is not cached, and writes `results.duckdb` and the report into `out`.
 
     If a step fails, the rest is recorded as a partial run before the error is raised.
+
+    `study`: A study file, or a mapping of what one would hold.
+    `out`: The run's folder; by default `runs/NAME`.
+    `device`: `cpu`, `cuda`, `cuda:N` or `mps`; by default the fastest.
+    `device_map`: Spreads each model over devices: `auto`, or a device for each module.
+    `trust_remote_code`: Lets the study's models run code that they bring.
+    `workers`: Starts this many Dask workers here.
+    `scheduler`: The address of a Dask cluster to join, whose workers share `out`.
+    `wait`: Seconds to wait for a suitable worker.
+    `templates`: A folder of Jinja templates that override or add to studyc's.
+    `report`: Whether to write the report, which `report` can do later.
+    `progress`: A `studyc.engine.progress.Progress`, which is told how the run goes.
+    `warn`: Is called with each of the study's warnings, before any step runs.
     """
     started, progress = _now(), progress or Progress()
     with interruptible(), ExitStack() as lock:
@@ -63,11 +79,11 @@ def run(
             warn_of_sharing(ready)
             for diagnostic in checked.file.findings.diagnostics:
                 warn(diagnostic)
-            lock.enter_context(ready.alone())
+            lock.enter_context(ready.locked())
             check_writable(ready.folder)
             _check_room(ready, progress)
             record_study(ready)
-            runner = Runner(ready.plan, ready.ledger, pool, progress)
+            runner = Runner(ready.plan, ready.index, pool, progress)
             with _recording_failure(ready, runner.tally, started):
                 if failure := runner.run():
                     ready = _finished_part(ready, failure)
@@ -79,25 +95,26 @@ def run(
             {"status": "partial", "error": str(failure)} if failure else {"status": "completed"}
         )
         record_run(ready.folder, _run_row(ready, tally, started) | outcome, _tables(ready, tally))
-        page = report(ready.folder, templates=templates)
+        page = reading.report(ready.folder, templates=templates) if report else None
     if failure:
         raise _with_whereabouts(failure, ready.folder, page)
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
 
 
 def _finished_part(ready: Prepared, failure: Failure) -> Prepared:
-    """Raises the failure if it has left no verdict and no score."""
-    plan = salvage(ready.plan, ready.ledger)
+    """Raises the failure if it has left no result of any analysis."""
+    plan = salvage(ready.plan, ready.index)
     with suppress(UserError):  # the cache may be what failed
-        found = {name for step in plan.steps for name in ready.ledger.read(step).tables}
-        if found & {"verdicts", "scores"}:
+        found = {name for step in plan.steps for name in ready.index.read(step).tables}
+        if found & {p.main_table for p in plugins() if p.probes or p.interventions}:
             return replace(ready, plan=plan)
     raise failure
 
 
-def _with_whereabouts(failure: Failure, folder: Path, page: Path) -> Failure:
-    [(number, status)] = sql(folder, "SELECT run_id, status FROM shown_run").rows
-    said = f"The run is partial. What it finished is in the database, and in the report {page}"
+def _with_whereabouts(failure: Failure, folder: Path, page: Path | None) -> Failure:
+    [(number, status)] = reading.sql(folder, "SELECT run_id, status FROM shown_run").rows
+    said = "The run is partial. What it finished is in the database"
+    said += f", and in the report {page}" if page else ""
     if status == "completed":
         said = (
             "The run is partial. What it finished is in the schema `history`; "
@@ -109,7 +126,7 @@ def _with_whereabouts(failure: Failure, folder: Path, page: Path) -> Failure:
 
 
 def _check_room(ready: Prepared, progress: Progress) -> None:
-    cache, need = ready.ledger.cache, ready.footprint()
+    cache, need = ready.index.cache, ready.footprint()
     free = shutil.disk_usage(cache.folder).free
     free += sum(path.stat().st_size for path, _, is_page in cache.files() if is_page)  # work done
     room = f"{ready.folder} has room for {in_bytes(free)}"
@@ -135,25 +152,25 @@ def _recording_failure(ready: Prepared, tally: Tally, started: datetime) -> Iter
 def _check_something_is_kept(ready: Prepared) -> None:
     """One model that answers nothing only declines its cells. If all do, there is no result."""
     keeps = [step for step in ready.plan.steps if isinstance(step, Keep)]
-    if keeps and not ready.checked.games and all(ready.ledger.read(step).reason for step in keeps):
-        problem = ready.ledger.read(keeps[0]).row("warnings")
+    if keeps and not ready.checked.streams and all(ready.index.read(step).reason for step in keeps):
+        problem = ready.index.read(keeps[0]).row("warnings")
         raise UserError(f"{describe(keeps[0].about)}: {problem['message']}", problem["hint"])
 
 
 def _export_weights(ready: Prepared) -> None:
-    ledger = ready.ledger
+    index = ready.index
     for export in ready.plan.exports:
-        if ledger.read(export.steps[0]).reason is None:
-            path = ready.folder / export.file(ledger.digests.__getitem__)
+        if index.read(export.steps[0]).reason is None:
+            path = ready.folder / export.file(index.digests.__getitem__)
             axes = {name: json.dumps(labels) for name, labels in export.axes.items()}
-            ledger.cache.export([ledger.keys[step] for step in export.steps], path, axes)
+            index.cache.export([index.keys[step] for step in export.steps], path, axes)
 
 
 def _tables(ready: Prepared, tally: Tally) -> Iterator[Rows]:
     for table, rows in {**ready.plan.tables, "timings": tally.timings}.items():
         yield table, {}, rows
     for labels, step in ready.plan.outputs:
-        for table, rows in ready.ledger.read(step).tables.items():
+        for table, rows in ready.index.read(step).tables.items():
             if not table.startswith("_"):
                 yield table, labels, rows
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from studyc.api.preparing import Prepared
+from studyc.core.files import write_whole
 from studyc.errors import UserError
-from studyc.files import write_whole
 from studyc.spec.mappings import read_mapping
 
 _RECORD = "studies.json"
@@ -39,7 +39,7 @@ def record_study(ready: Prepared) -> None:
         with suppress(ValueError):  # on another drive
             entry = {os.path.relpath(own, ready.folder.resolve()): ready.checked.study.name}
             content = json.dumps(_recorded(ready) | entry).encode()
-            write_whole(ready.ledger.cache.folder / _RECORD, content)
+            write_whole(ready.index.cache.folder / _RECORD, content)
 
 
 def _own_file(ready: Prepared) -> Path | None:
@@ -49,5 +49,5 @@ def _own_file(ready: Prepared) -> Path | None:
 
 def _recorded(ready: Prepared) -> dict[str, str]:
     with suppress(OSError, ValueError):
-        return dict(json.loads((ready.ledger.cache.folder / _RECORD).read_bytes()))
+        return dict(json.loads((ready.index.cache.folder / _RECORD).read_bytes()))
     return {}

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from studyc.api.preparing import PathName
+from studyc.core.files import PathName, write_whole
+from studyc.core.shipped import shipped
 from studyc.errors import UserError, suggest
-from studyc.files import write_whole
-from studyc.shipped import shipped
+from studyc.spec.composing import study_model
 from studyc.spec.mappings import paths_named
-from studyc.spec.study import Study
 
 
 def examples() -> dict[str, Path]:
@@ -16,7 +15,11 @@ def examples() -> dict[str, Path]:
 
 
 def init(example: str = "starter", folder: PathName = ".") -> Path:
-    """Copies a shipped study into `folder`, with the folders that it reads. Returns its path."""
+    """Copies a shipped study into `folder`, with the folders that it reads. Returns its path.
+
+    `example`: Its name, as `studyc init --help` lists them.
+    `folder`: Where to copy it. No file there is overwritten.
+    """
     if example not in (studies := examples()):
         raise UserError(f"there is no example `{example}`", suggest(example, studies, "examples"))
     source, home = studies[example], studies[example].parent
@@ -36,4 +39,7 @@ def init(example: str = "starter", folder: PathName = ".") -> Path:
 
 def schema() -> dict[str, Any]:
     """The study file's JSON Schema."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Study.model_json_schema()}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **study_model().model_json_schema(),
+    }

@@ -15,7 +15,6 @@ from studyc.api.preparing import read
 from studyc.api.starting import examples
 from studyc.cli import output
 from studyc.cli.progress import ProgressBars
-from studyc.cli.summary import print_run
 from studyc.models.devices import DeviceMap
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
@@ -40,7 +39,7 @@ Trust = Annotated[
     bool,
     typer.Option("--trust-remote-code", help="Let the study's models run code that they bring."),
 ]
-Templates = Annotated[
+TemplateFolder = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Jinja templates that override or add to studyc's."),
 ]
@@ -121,7 +120,8 @@ def run(
     wait: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long to wait for a suitable worker.")
     ] = 30,
-    templates: Templates = None,
+    templates: TemplateFolder = None,
+    report: Annotated[bool, typer.Option(help="Whether to write the report.")] = True,
 ) -> None:
     """Run what is not cached, and write the database and the report."""
     with ProgressBars() as progress:
@@ -135,10 +135,11 @@ def run(
             scheduler=scheduler,
             wait=wait,
             templates=templates,
+            report=report,
             progress=progress,
             warn=output.tell,
         )
-    print_run(done)
+    output.print_run(done)
 
 
 @app.command()
@@ -165,7 +166,7 @@ def clean(
 
 
 @app.command()
-def report(folder: Folder, templates: Templates = None, out: ReportOut = None) -> None:
+def report(folder: Folder, templates: TemplateFolder = None, out: ReportOut = None) -> None:
     """Render the report again, from the database alone."""
     print(api.report(folder, templates=templates, out=out))
     output.tell_notice(api.sql(folder, "SELECT 1"))
@@ -182,7 +183,7 @@ def export(
         ),
     ],
     cell: Annotated[int | None, typer.Option(help="Export this cell's evidence instead.")] = None,
-    templates: Templates = None,
+    templates: TemplateFolder = None,
     out: ReportOut = None,
 ) -> None:
     """Write the report's tables and figures as files, for a paper."""

@@ -8,14 +8,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
-from studyc import UserError
+from studyc import UserError, api
 from studyc.api.cleaning import Cleaning
 from studyc.api.planning import Preview
+from studyc.api.running import Run
+from studyc.core.registry import plugins
+from studyc.core.steps import Row
 from studyc.errors import in_bytes, listing
 from studyc.reporting.tables import TABLE_FORMATS
-from studyc.results.queries import Result, Row
+from studyc.results.queries import Result
 
 
 class Format(StrEnum):
@@ -44,6 +48,24 @@ def print_result(result: Result, form: Format) -> None:
         _print_table(result.columns, result.rows)
     else:
         print(TABLE_FORMATS[form](result), end="")
+
+
+def print_run(run: Run) -> None:
+    query = partial(api.sql, run.folder)
+    for row in query("SELECT model || ' · ' || task, message, hint FROM warnings").rows:
+        warn(*row)
+    for part in (part for plugin in plugins() if plugin.summary for part in plugin.summary(query)):
+        if isinstance(part, str):
+            print(printable(part))
+        elif part[1].rows:
+            print(part[0], end="\n" * bool(part[0]))
+            print_result(part[1], Format.table)
+            print()
+    tell(
+        f"Steps computed: {run.steps_computed:,}. Cached: {run.steps_cached:,}. "
+        f"Models loaded: {run.models_loaded}."
+    )
+    print(f"Report: {run.report}" if run.report else f"Results: {run.folder}")
 
 
 def print_plan_json(preview: Preview) -> None:

@@ -14,15 +14,15 @@ from distributed import Client, Future
 from studyc.cluster import worker as remote
 from studyc.cluster.local import local_cluster
 from studyc.cluster.roster import Roster
-from studyc.engine.ledger import Ledger
+from studyc.core.files import drafting
+from studyc.core.plan import Plan
+from studyc.core.steps import Step
+from studyc.engine.executor import Outcome
+from studyc.engine.index import CacheIndex
 from studyc.engine.progress import Progress
 from studyc.engine.schedule import Worker
-from studyc.engine.workbench import Outcome
 from studyc.errors import UserError, first_line
-from studyc.files import drafting
 from studyc.models.devices import DeviceMap, Hardware
-from studyc.planning.plan import Plan
-from studyc.steps.base import Step
 
 _LOOK_EVERY = 0.5  # seconds
 
@@ -69,9 +69,9 @@ class ClusterPool:
             sleep(_LOOK_EVERY)
         return found
 
-    def begin(self, plan: Plan, ledger: Ledger) -> None:
+    def begin(self, plan: Plan, index: CacheIndex) -> None:
         self._numbers = {step: number for number, step in enumerate(plan.steps)}
-        self._token = self._exits.enter_context(drafting(ledger.cache.folder.absolute()))
+        self._token = self._exits.enter_context(drafting(index.cache.folder.absolute()))
         self._client.subscribe_topic(self._token.name, lambda event: self._events.put(event[1]))
         self._exits.callback(self._roster.dismiss)
         self._roster.enlist(self._token, remote.pack(plan.steps))

@@ -14,13 +14,13 @@ from dask.system import CPU_COUNT
 from distributed import get_worker
 from threadpoolctl import ThreadpoolController
 
+from studyc.core.steps import Step
 from studyc.engine.cache import Cache
-from studyc.engine.ledger import Ledger
+from studyc.engine.executor import Executor, Outcome
+from studyc.engine.index import CacheIndex
 from studyc.engine.versions import fingerprint
-from studyc.engine.workbench import Outcome, Workbench
 from studyc.errors import UserError
 from studyc.models.devices import DeviceMap, Hardware, Placement, choose_hardware
-from studyc.steps.base import Step
 
 RESOURCE = "accelerator"
 _TELL_EVERY = 0.5  # seconds
@@ -39,7 +39,7 @@ class Profile:
 @dataclass(frozen=True)
 class _Session:
     steps: tuple[Step, ...]
-    bench: Workbench
+    executor: Executor
     libraries: ThreadpoolController
     pause_at: Any
 
@@ -79,17 +79,17 @@ def join(
     except OSError as error:
         hint = "choose an `--out` that every worker can write to, under the same path"
         raise UserError(f"it cannot use {token.parents[1]}: {error.strerror}", hint) from None
-    bench = Workbench(Ledger(Cache(token.parent)), Placement(device, device_map))
+    executor = Executor(CacheIndex(Cache(token.parent)), Placement(device, device_map))
     # Dask pauses a worker that is nearly full until memory is freed, which a model's never is.
     memory = dask_worker.memory_manager
     pause_at, memory.memory_pause_fraction = memory.memory_pause_fraction, False
     unpacked = pickle.loads(zlib.decompress(steps))
-    _sessions[token.name] = _Session(unpacked, bench, ThreadpoolController(), pause_at)
+    _sessions[token.name] = _Session(unpacked, executor, ThreadpoolController(), pause_at)
 
 
 def leave(run: str, dask_worker: Any) -> None:
     if session := _sessions.pop(run, None):
-        session.bench.clear()
+        session.executor.clear()
         if session.pause_at:
             dask_worker.memory_manager.memory_pause_fraction = session.pause_at
 
@@ -102,7 +102,7 @@ def compute(run: str, title: str, numbers: list[int], threads: int) -> Outcome |
         return None
     for other in list(_sessions.values()):
         if other is not session:
-            other.bench.clear()  # its run may have been killed, and never leave
+            other.executor.clear()  # its run may have been killed, and never leave
     worker, told_at = get_worker(), monotonic()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -117,6 +117,6 @@ def compute(run: str, title: str, numbers: list[int], threads: int) -> Outcome |
     session.libraries.limit(limits=threads)
     torch.set_num_threads(threads)
     with suppress(_Abandoned):
-        return session.bench.compute([session.steps[number] for number in numbers], tell)
+        return session.executor.compute([session.steps[number] for number in numbers], tell)
     leave(run, worker)
     return None

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save_file
 
+from studyc.core.files import replacing
+from studyc.core.steps import Artifact, vanished
 from studyc.engine.keys import Recipe, array_digest, sha256
-from studyc.files import replacing
-from studyc.steps.base import Artifact, vanished
 
 _RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
 _UNREADABLE = OSError, SafetensorError, TypeError  # the last for a dtype that NumPy lacks

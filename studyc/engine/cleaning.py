@@ -4,29 +4,29 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from studyc.core.files import DRAFT, writing_to
+from studyc.core.plan import Plan
+from studyc.engine.index import CacheIndex
 from studyc.engine.keys import key_of
-from studyc.engine.ledger import Ledger
-from studyc.files import DRAFT, writing_to
-from studyc.planning.plan import Plan
 
 _WRITTEN_TO = (".", "cache", "cache/??", "weights", "report", "report/tables", "report/figures")
 
 
-def stale_files(plan: Plan, ledger: Ledger, folder: Path) -> dict[Path, int]:
+def stale_files(plan: Plan, index: CacheIndex, folder: Path) -> dict[Path, int]:
     """With their bytes. Only names that studyc gives are considered, and no link."""
-    previous, needed, unfinished = ledger.cache.read_recipes(), set(), set()
+    previous, needed, unfinished = index.cache.read_recipes(), set(), set()
     for step in plan.steps:
-        if ledger.is_cached(step):
-            needed.add(ledger.keys[step])
+        if index.is_cached(step):
+            needed.add(index.keys[step])
             continue
-        if step in ledger.keys:
-            unfinished.add(ledger.keys[step])
+        if step in index.keys:
+            unfinished.add(index.keys[step])
         if step.name in previous:  # its inputs may yet come out as they were
             needed.add(key_of(previous[step.name]))
 
     artifacts = [
         path
-        for path, key, is_page in ledger.cache.files()
+        for path, key, is_page in index.cache.files()
         if key not in (unfinished if is_page else needed) and path.is_file()
     ]
     drafts = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from studyc.steps.base import Step, keyed_fields
+from studyc.core.steps import Step, keyed_fields
 
 Recipe = dict[str, Any]
 """A step's fields as JSON, with digests in place of inputs and of anything long."""

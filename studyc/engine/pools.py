@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Protocol
 
-from studyc.engine.ledger import Ledger
+from studyc.core.plan import Plan
+from studyc.engine.executor import Executor, Outcome
+from studyc.engine.index import CacheIndex
 from studyc.engine.progress import Progress
 from studyc.engine.schedule import Worker
-from studyc.engine.workbench import Outcome, Workbench
 from studyc.models.devices import DeviceMap, Hardware, Placement, choose_hardware
-from studyc.planning.plan import Plan
 
 
 class Pool(Protocol):
@@ -20,7 +20,7 @@ class Pool(Protocol):
     def hardware(self, *, for_models: bool) -> Hardware:
         """Where models would run. A plan depends on it, through `dtype: auto`."""
 
-    def begin(self, plan: Plan, ledger: Ledger) -> None: ...
+    def begin(self, plan: Plan, index: CacheIndex) -> None: ...
 
     def start(self, worker: Worker) -> None:
         """Sets a worker to its `job`."""
@@ -34,21 +34,21 @@ class LocalPool:
         self._hardware = choose_hardware(device)
         self._placement = Placement(self._hardware.device, device_map)
         self._progress = progress
-        self._bench: Workbench | None = None
+        self._executor: Executor | None = None
         self.workers = [Worker("this process", accelerator=True)]
 
     def hardware(self, *, for_models: bool) -> Hardware:
         return self._hardware
 
-    def begin(self, plan: Plan, ledger: Ledger) -> None:
-        self._bench = Workbench(ledger, self._placement)
+    def begin(self, plan: Plan, index: CacheIndex) -> None:
+        self._executor = Executor(index, self._placement)
 
     def start(self, worker: Worker) -> None:
         """The work is done while the run waits."""
 
     def wait(self) -> Iterator[tuple[Worker, Outcome]]:
         [worker] = self.workers
-        assert self._bench is not None
+        assert self._executor is not None
         assert worker.job is not None
         tell = partial(self._progress.advance, worker.job.title)
-        yield worker, self._bench.compute(worker.job.missing, tell)
+        yield worker, self._executor.compute(worker.job.missing, tell)

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from studyc.engine.ledger import Ledger
+from studyc.core.files import CannotWrite
+from studyc.core.plan import Plan
+from studyc.core.steps import Row, Step
+from studyc.engine.executor import Outcome
+from studyc.engine.index import CacheIndex
 from studyc.engine.pools import Pool
 from studyc.engine.progress import Progress
 from studyc.engine.schedule import Job, Schedule, Worker
-from studyc.engine.workbench import Outcome
 from studyc.errors import StepFailure, UserError
-from studyc.files import CannotWrite
-from studyc.planning.plan import Plan
-from studyc.steps.base import Row, Step
 
 Failure = UserError | StepFailure
 
@@ -33,9 +33,9 @@ class Tally:
 
 
 class Runner:
-    def __init__(self, plan: Plan, ledger: Ledger, pool: Pool, progress: Progress) -> None:
+    def __init__(self, plan: Plan, index: CacheIndex, pool: Pool, progress: Progress) -> None:
         self.tally = Tally()
-        self._plan, self._ledger, self._pool, self._progress = plan, ledger, pool, progress
+        self._plan, self._index, self._pool, self._progress = plan, index, pool, progress
         self._schedule = Schedule(plan)
         self._running: dict[Job, set[str]] = {}
         self._deferred: list[Job] = []
@@ -44,7 +44,7 @@ class Runner:
     def run(self) -> Failure | None:
         """Gives what went wrong in any steps. Raises only what stops the whole run."""
         self._progress.begin(len(self._plan.steps))
-        self._pool.begin(self._plan, self._ledger)
+        self._pool.begin(self._plan, self._index)
         try:
             self._dispatch()
             while self._running or self._schedule.waiting:
@@ -53,7 +53,7 @@ class Runner:
                 self._dispatch()
         finally:
             with suppress(CannotWrite):
-                self._ledger.save_recipes()
+                self._index.save_recipes()
         return _joined(self._failures) if self._failures else None
 
     def _dispatch(self) -> None:
@@ -66,7 +66,7 @@ class Runner:
 
     def _admit(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            if all(map(self._ledger.is_cached, job.steps)):
+            if all(map(self._index.is_cached, job.steps)):
                 self._finish(job)
             else:
                 self._schedule.enqueue(job)
@@ -74,7 +74,7 @@ class Runner:
     def _start(self, worker: Worker, job: Job) -> None:
         # Two concepts with the same values have the same key, and are computed once.
         missing: dict[str, Step] = {
-            self._ledger.keys[step]: step for step in job.steps if not self._ledger.is_cached(step)
+            self._index.keys[step]: step for step in job.steps if not self._index.is_cached(step)
         }
         if not missing:
             self._finish(job)
@@ -90,7 +90,7 @@ class Runner:
         job, worker.job = worker.job, None
         assert job is not None
         del self._running[job]
-        self.tally.computed += sum(bool(self._ledger.is_cached(step)) for step in job.missing)
+        self.tally.computed += sum(bool(self._index.is_cached(step)) for step in job.missing)
         if isinstance(outcome, str):
             self._retry(job, outcome)
         else:
@@ -105,7 +105,7 @@ class Runner:
             raise outcome.error
         if outcome.error is not None:
             self._fail(job, outcome.error)
-        elif not all(map(self._ledger.is_cached, job.steps)):
+        elif not all(map(self._index.is_cached, job.steps)):
             hint = "run the study again; on a cluster, see that the folder shows new files at once"
             self._fail(job, UserError(f"the results of `{job.kind}` are not in the cache", hint))
         else:

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from studyc.engine.ledger import Ledger
-from studyc.engine.workbench import Workbench
+from studyc.core.plan import Plan
+from studyc.core.steps import Step
+from studyc.engine.executor import Executor
+from studyc.engine.index import CacheIndex
 from studyc.models.devices import Placement
-from studyc.planning.plan import Plan
-from studyc.steps.base import Step
 
 
-def salvage(plan: Plan, ledger: Ledger) -> Plan:
+def salvage(plan: Plan, index: CacheIndex) -> Plan:
     """The finished part of a plan. A step that sums up many is computed over those that exist."""
-    missing = {step for step in plan.steps if not ledger.is_cached(step)}
-    bench, finished = Workbench(ledger, Placement("cpu")), dict[Step, Step]()
+    missing = {step for step in plan.steps if not index.is_cached(step)}
+    executor, finished = Executor(index, Placement("cpu")), dict[Step, Step]()
     for step in plan.steps:
         if step not in missing:
             finished[step] = step
-        elif (smaller := step.without(missing)) and not bench.compute([smaller], _unheard).error:
+        elif (smaller := step.without(missing)) and not executor.compute([smaller], _unheard).error:
             finished[step] = smaller
     return replace(
         plan,

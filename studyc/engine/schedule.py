@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
+from studyc.core.plan import Plan
+from studyc.core.steps import Batch, Step, describe
 from studyc.models.checkpoints import Weights
-from studyc.planning.plan import Plan
-from studyc.steps.base import Batch, Step, describe
 
 
 class Need(NamedTuple):

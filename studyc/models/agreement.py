@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from studyc.core.featurizers import Subspace
+from studyc.core.sites import Site
 from studyc.errors import UserError, first_line
 from studyc.models.devices import is_out_of_memory
-from studyc.models.layouts import Batch, Path, Plain, Row, Tree
+from studyc.models.layouts import LayoutName, Plain, TokenBatch, TokenRow, Tree
 from studyc.models.network import Network
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query
@@ -36,7 +38,7 @@ def check_causal(network: Network) -> None:
         raise UserError(f"{network.name} is not causal: its tokens see later ones", hint)
 
 
-def keeps_branches_apart(network: Network, path: Path) -> bool:
+def keeps_branches_apart(network: Network, path: LayoutName) -> bool:
     """Whether a branch of a tree ignores its sibling's tokens, and heeds its own positions.
 
     The tree is made here, since a study's own may have no branch. Recurrent blocks, convolutions
@@ -73,9 +75,9 @@ def tree_agrees(
     tried = {longest[1], fullest.members[-1]}
 
     def compared(index: int) -> range:
-        return range(queries[index].sites[0] if edited else 0, len(tree.tokens[index]))
+        return range(queries[index].positions[0] if edited else 0, len(tree.tokens[index]))
 
-    def agrees(row: Row, edit: Edit | None) -> bool:
+    def agrees(row: TokenRow, edit: Edit | None) -> bool:
         batch = tree.batch([row], network.device, network.dtype)
         positions = [compared(index) if index in tried else range(0) for index in row.members]
         found = _hidden_states(network, batch, queries, positions, edit)
@@ -84,7 +86,7 @@ def tree_agrees(
 
     basis = np.eye(network.width, 1 + network.width // 16, dtype=np.float32)
     zeros = np.zeros((len(queries), basis.shape[1]), dtype=np.float32)
-    edits: list[Edit | None] = [Edit(layer, basis, zeros) for layer in sorted(edited)]
+    edits: list[Edit | None] = [Edit(Site(n), Subspace(basis), zeros) for n in sorted(edited)]
     rows = [fullest] if longest[0] is fullest else [longest[0], fullest]
     return _passes(lambda: all(agrees(row, edit) for edit in edits or [None] for row in rows))
 
@@ -94,7 +96,7 @@ def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], las
     shortest = plain.rows[-1]
     longest = next(row for row in plain.rows if plain.may_share(row, shortest))
 
-    def states(rows: list[Row]) -> Tensor:
+    def states(rows: list[TokenRow]) -> Tensor:
         batch = plain.batch(rows, network.device, network.dtype)
         positions = [range(row.size if row is shortest else 0) for row in rows]
         return _hidden_states(network, batch, queries, positions, None, last)
@@ -120,7 +122,7 @@ def _alone(
     edit: Edit | None = None,
 ) -> Tensor:
     batch = Plain([queries[index]]).batch(
-        [Row([0], len(queries[index].tokens))], network.device, network.dtype
+        [TokenRow([0], len(queries[index].tokens))], network.device, network.dtype
     )
     return _hidden_states(network, replace(batch, members=[index]), queries, [positions], edit)
 
@@ -128,24 +130,24 @@ def _alone(
 @torch.inference_mode()
 def _hidden_states(
     network: Network,
-    batch: Batch,
+    batch: TokenBatch,
     queries: Sequence[Query],
     positions: list[range],
     edit: Edit | None,
     last: int = -1,
 ) -> Tensor:
     """The outputs of the blocks up to `last` at the positions, (layers, positions, width)."""
-    layers = range(last % len(network.blocks) + 1)
+    sites = list(map(Site, range(last % len(network.blocks) + 1)))
     run = Pass(network, batch, queries)
     if edit is not None and batch.prefix is not None:
-        with run.remembering([edit.layer]):
-            run.run_to(edit.layer)
+        with run.remembering([edit.site.layer]):
+            run.run_to(edit.site.layer)
     with (
         run.editing(edit) if edit else nullcontext(),
-        run.reading(layers, run.slots(positions)) as found,
+        run.reading(sites, run.slots(positions)) as found,
     ):
-        run.run_to(layers[-1])
-    return torch.stack([found[layer] for layer in layers[edit.layer if edit else 0 :]])
+        run.run_to(sites[-1].layer)
+    return torch.stack([found[site] for site in sites[edit.site.layer if edit else 0 :]])
 
 
 def _errors(found: Tensor, expected: Tensor) -> Tensor:

@@ -9,15 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from studyc.core.files import Stamp, check_unchanged, stamp_of
 from studyc.errors import UserError, first_line
-from studyc.files import Stamp, check_unchanged, stamp_of
 from studyc.models.devices import is_out_of_memory
 
-ADAPTER = "adapter_config.json"
+PEFT_CONFIG = "adapter_config.json"
 _APART = ("trainer_state.json", "cache/lock")  # mark a later checkpoint, and a run of studyc
 _HASHED_IN_FULL = 1 << 30  # larger files are known by size and time, or `plan` would take minutes
-_OTHELLO_GPT = "NeelNanda/Othello-GPT-Transformer-Lens"
-_PUBLISHED = {_OTHELLO_GPT: f"{_OTHELLO_GPT}/synthetic_model.pth"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,9 @@ class Checkpoint:
     vocabulary: int = field(compare=False, default=0)
     folder: Path | None = field(compare=False, default=None)
     file: Path | None = field(compare=False, default=None)
-    """A state dict of OthelloGPT, in place of a model in the format of transformers."""
+    """One file of weights, in place of a model in the format of transformers."""
+    adapter: str = field(compare=False, default="transformers")
+    """The key of the model adapter that found it."""
     stamp: Stamp = field(compare=False, default=())
     trusted: bool = field(compare=False, default=False)
 
@@ -50,7 +50,7 @@ class Checkpoint:
         if self.folder:
             return (self.folder / file).is_file()
         try:
-            return _fetch(self.source, file, self.revision).is_file()
+            return fetch(self.source, file, self.revision).is_file()
         except UserError:
             return False
 
@@ -81,33 +81,30 @@ class Unreachable(UserError):
     """A model that may be sound, but cannot be fetched from here."""
 
 
-def locate(source: str | Path, revision: str | None = None, *, trusted: bool = False) -> Checkpoint:
-    """The facts of a folder or file (a `Path`), or of a model or file on the hub (a name)."""
-    if (file := _checkpoint_file(source, revision)) is not None:
-        from studyc.models.othello_gpt import load_file
-
-        found = Checkpoint(**_identity(file), source=str(source), file=file.absolute())
-        return _described(found, load_file(file).config)
+def locate_pretrained(
+    source: str | Path, revision: str | None = None, *, trusted: bool = False
+) -> Checkpoint:
+    """The facts of a folder (a `Path`), or of a model on the hub (a name)."""
     if isinstance(source, Path):
-        if not any((source / name).is_file() for name in ("config.json", ADAPTER)):
+        if not any((source / name).is_file() for name in ("config.json", PEFT_CONFIG)):
             hint = "name the folder that `save_pretrained` wrote"
             raise UserError(f"the folder {source} has no config.json", hint)
-        found = Checkpoint(**_identity(source), folder=source.absolute())
+        found = Checkpoint(**identity_of(source), folder=source.absolute())
     else:  # the hub's cache names each snapshot by its commit
         found = Checkpoint(_fetch_configuration(source, revision).parent.name)
 
     from transformers import AutoConfig
 
     found = replace(found, source=str(source), trusted=trusted)
-    if found.has(ADAPTER):
+    if found.has(PEFT_CONFIG):
         if find_spec("peft") is None:
             hint = "install the library that applies it: `pip install peft`"
             raise UserError(f"`{source}` holds an adapter, such as a LoRA", hint)
         if not (found.folder and found.has("config.json")):  # which would hold its base too
-            return _adapter(found)
+            return _peft_adapter(found)
     config = found.load(AutoConfig, "configuration")
     _check_quantisation(found, config)
-    return _described(found, config)
+    return described(found, config)
 
 
 def residual_width(config: Any) -> int:
@@ -127,38 +124,29 @@ def model_class(config: Any) -> Any:
     )
 
 
-def count_parameters(checkpoint: Checkpoint) -> int:
-    """Builds the model without its weights."""
-    import torch
-    from transformers import AutoConfig
-
-    if checkpoint.file is not None:
-        return checkpoint.file.stat().st_size // 4
-    config = (checkpoint.base or checkpoint).load(AutoConfig, "configuration")
-    with reading(checkpoint.source, "design"), torch.device("meta"):
-        empty = model_class(config).from_config(config, trust_remote_code=checkpoint.trusted)
-    return int(empty.num_parameters())
-
-
 def _fetch_configuration(name: str, revision: str | None) -> Path:
     try:
-        return _fetch(name, "config.json", revision)
+        return fetch(name, "config.json", revision)
     except UserError:
         with suppress(UserError):
-            return _fetch(name, ADAPTER, revision)
+            return fetch(name, PEFT_CONFIG, revision)
         raise
 
 
-def _adapter(found: Checkpoint) -> Checkpoint:
+def _peft_adapter(found: Checkpoint) -> Checkpoint:
     """It has the facts of its base, whose files belong to its identity."""
-    file = found.folder / ADAPTER if found.folder else _fetch(found.source, ADAPTER, found.revision)
+    file = (
+        found.folder / PEFT_CONFIG
+        if found.folder
+        else fetch(found.source, PEFT_CONFIG, found.revision)
+    )
     with reading(found.source, "adapter"):
         settings = json.loads(file.read_bytes())
         named = settings["base_model_name_or_path"]
         source = Path(named) if Path(named).exists() else named
-        if isinstance(source, Path) and (source / ADAPTER).exists():
+        if isinstance(source, Path) and (source / PEFT_CONFIG).exists():
             raise ValueError("its base is an adapter too")
-    base = locate(source, settings.get("revision"), trusted=found.trusted)
+    base = locate_pretrained(source, settings.get("revision"), trusted=found.trusted)
     own = {name: getattr(found, name) for name in ("revision", "source", "folder", "stamp")}
     return replace(base, base=base, **own)
 
@@ -178,14 +166,7 @@ def _check_quantisation(found: Checkpoint, whole: Any) -> None:
                     )
 
 
-def _checkpoint_file(source: str | Path, revision: str | None) -> Path | None:
-    if isinstance(source, Path):
-        return source if source.is_file() else None
-    *repository, file = _PUBLISHED.get(source, source).split("/", 2)
-    return _fetch("/".join(repository), file, revision) if len(repository) == 2 else None
-
-
-def _described(found: Checkpoint, whole: Any) -> Checkpoint:
+def described(found: Checkpoint, whole: Any) -> Checkpoint:
     config = whole.get_text_config()
     sized = all(hasattr(config, name) for name in ("num_hidden_layers", "hidden_size"))
     if not sized or whole.is_encoder_decoder:
@@ -237,7 +218,7 @@ def reading(source: str, part: str) -> Iterator[None]:
         logging.set_tqdm_hook(hook)
 
 
-def _fetch(name: str, file: str, revision: str | None) -> Path:
+def fetch(name: str, file: str, revision: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -252,7 +233,7 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
         hint = "check its spelling; if it is private, run `hf auth login`"
         raise Unreachable(f"`{name}` is neither a folder nor a model on the hub", hint) from None
     except errors.RemoteEntryNotFoundError:
-        hint = "name a model in the format of transformers, or OthelloGPT as OWNER/NAME/FILE"
+        hint = "name a model in the format of transformers, or one file as OWNER/NAME/FILE"
         raise UserError(f"`{name}` has no {file}", hint) from None
     except OSError as error:
         raise Unreachable(
@@ -275,7 +256,7 @@ def _files_of(path: Path) -> list[Path]:
     return files
 
 
-def _identity(path: Path) -> dict[str, Any]:
+def identity_of(path: Path) -> dict[str, Any]:
     files, digest = _files_of(path), hashlib.sha256()
     stamp = stamp_of(files)
     for file, (size, modified) in zip(files, stamp, strict=True):

@@ -11,18 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from studyc.core.sites import Site
 from studyc.errors import UserError
+from studyc.models.adapters import adapter_of
 from studyc.models.agreement import check_causal, keeps_branches_apart, padding_agrees, tree_agrees
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, is_out_of_memory
-from studyc.models.layouts import Batch, Layout, Path, Plain, Tree
-from studyc.models.loading import load_module
+from studyc.models.layouts import Layout, LayoutName, Plain, TokenBatch, Tree
 from studyc.models.network import Network
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query, Score, Shifts
 
 T = TypeVar("T")
-Reading = Callable[[Tensor], Tensor]
+LogitReducer = Callable[[Tensor], Tensor]
 """Reduces logits (positions, vocabulary) while they are still on the device."""
 
 _BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16_384}
@@ -35,10 +36,10 @@ class Captured:
     """What one batch of queries gave."""
 
     members: list[int]
-    activations: dict[int, NDArray[np.float32]]
-    """By layer, (members, sites, width)."""
+    activations: dict[Site, NDArray[np.float32]]
+    """By site, (members, positions, width)."""
     scores: list[Score]
-    path: Path
+    path: LayoutName
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Intervened:
     baseline: list[Score]
     edited: list[list[Score]]
     """By edit, then by query. Each shares its batches with the baseline."""
-    path: Path
+    path: LayoutName
 
 
 class LanguageModel:
@@ -54,12 +55,12 @@ class LanguageModel:
         self.network = Network(module)
         self.batch_tokens = _BATCH_TOKENS.get(self.network.device.type, 4096)
         self._fast = fast
-        self._branches_apart: dict[Path, bool] = {}
+        self._branches_apart: dict[LayoutName, bool] = {}
         check_causal(self.network)
 
     @classmethod
     def load(cls, weights: Weights, placement: Placement) -> "LanguageModel":
-        return cls(load_module(weights, placement))
+        return cls(adapter_of(weights.checkpoint).load(weights, placement))
 
     def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """The output layer's rows as directions in the blocks' outputs, (tokens, width)."""
@@ -69,29 +70,27 @@ class LanguageModel:
     def capture(
         self,
         queries: Sequence[Query],
-        layers: Sequence[int],
+        sites: Sequence[Site],
         *,
         score: bool,
         done: Set[int] = frozenset(),
     ) -> Iterator[Captured]:
-        """Reads `layers` at each query's sites, a batch at a time and in any order.
+        """Reads `sites` at each query's positions, a batch at a time and in any order.
 
         Batches that are `done` are skipped, and the others stay as they were: in half precision,
         an activation moves with its batch.
         """
-        layout = self._layout(queries, last=-1 if score else max(layers))
+        layout = self._layout(queries, last=-1 if score else max(sites).layer)
 
-        def run(batch: Batch) -> Captured:
+        def run(batch: TokenBatch) -> Captured:
             forward = Pass(self.network, batch, queries)
-            sites = forward.slots(queries[index].sites for index in batch.members)
-            with forward.reading(layers, sites) as found:
+            positions = forward.slots(queries[index].positions for index in batch.members)
+            with forward.reading(sites, positions) as found:
                 scores = forward.score() if score else []
                 if not score:
-                    forward.run_to(max(layers))
-            shape = (len(batch.members), len(queries[0].sites), -1)
-            activations = {
-                layer: part.cpu().numpy().reshape(shape) for layer, part in found.items()
-            }
+                    forward.run_to(max(sites).layer)
+            shape = (len(batch.members), len(queries[0].positions), -1)
+            activations = {site: part.cpu().numpy().reshape(shape) for site, part in found.items()}
             return Captured(batch.members, activations, scores, layout.path)
 
         for found in self._in_batches(layout, run, done):
@@ -108,16 +107,16 @@ class LanguageModel:
         *,
         normalised: bool = False,
     ) -> Intervened:
-        """Scores the queries unchanged, and under each edit at their one site.
+        """Scores the queries unchanged, and under each edit at their one position.
 
         `advance` is told each further share of the work that is done. With `normalised`, the
         scores are log-probabilities.
         """
-        layout = self._layout(queries, {edit.layer for edit in edits})
+        layout = self._layout(queries, {edit.site.layer for edit in edits})
 
-        def run(batch: Batch) -> dict[int, tuple[Score, ...]]:
+        def run(batch: TokenBatch) -> dict[int, tuple[Score, ...]]:
             forward = Pass(self.network, batch, queries)
-            with forward.remembering({edit.layer for edit in edits}):
+            with forward.remembering({edit.site.layer for edit in edits}):
                 scores = [forward.score(normalised=normalised)]
             for edit in edits:
                 with forward.editing(edit):
@@ -130,48 +129,48 @@ class LanguageModel:
         return Intervened(baseline, edited, layout.path)
 
     def read_everywhere(
-        self, tokens: NDArray[np.int64], layers: Collection[int]
-    ) -> dict[int, Tensor]:
-        """The layers at every position of equally long sequences, left on the device.
+        self, tokens: NDArray[np.int64], sites: Collection[Site]
+    ) -> dict[Site, Tensor]:
+        """The sites at every position of equally long sequences, left on the device.
 
         Each is (sequences × positions, width).
         """
         queries = [Query(tuple(row)) for row in tokens.tolist()]
 
-        def run(batch: Batch) -> dict[int, Tensor]:
+        def run(batch: TokenBatch) -> dict[Site, Tensor]:
             forward = Pass(self.network, batch, queries)
             slots = torch.arange(batch.inputs["input_ids"].numel(), device=self.network.device)
-            with forward.reading(layers, slots) as found:
-                forward.run_to(max(layers))
+            with forward.reading(sites, slots) as found:
+                forward.run_to(max(sites).layer)
             return found
 
         parts = list(self._in_batches(Plain(queries), run))
-        return {layer: torch.cat([part.pop(layer) for part in parts]) for layer in layers}
+        return {site: torch.cat([part.pop(site) for part in parts]) for site in sites}
 
-    def predict_everywhere(self, tokens: NDArray[np.int64], read: Reading) -> NDArray[Any]:
+    def predict_everywhere(self, tokens: NDArray[np.int64], read: LogitReducer) -> NDArray[Any]:
         """What `read` makes of the logits, (sequences, positions, ...)."""
         queries = [Query((first,), tuple(rest), look_past=True) for first, *rest in tokens.tolist()]
 
-        def run(batch: Batch) -> NDArray[Any]:
+        def run(batch: TokenBatch) -> NDArray[Any]:
             return read(Pass(self.network, batch, queries).logits()).cpu().numpy()
 
         found = np.concatenate(list(self._in_batches(Plain(queries), run)))
         return found.reshape(*tokens.shape, *found.shape[1:])
 
     def steer(
-        self, queries: Sequence[Query], shifts: Shifts, read: Reading
-    ) -> tuple[list[NDArray[Any]], Path]:
+        self, queries: Sequence[Query], shifts: Shifts, read: LogitReducer
+    ) -> tuple[list[NDArray[Any]], LayoutName]:
         """For each query, what `read` makes of its logits: (trials, scored positions, ...)."""
         trials = shifts.amounts.shape[2]
         passes = -(-trials // _COPIES)
         copies = -(-trials // passes)
         copied = [query for query in queries for _ in range(copies)]
-        layout = self._layout(copied, [min(shifts.layers)])
+        layout = self._layout(copied, [min(shifts.sites).layer])
         arrays = shifts.directions, shifts.amounts
         directions, amounts = (torch.tensor(each, device=self.network.device) for each in arrays)
 
-        def run(batch: Batch) -> dict[int, NDArray[Any]]:
-            forward, first = Pass(self.network, batch, copied), min(shifts.layers)
+        def run(batch: TokenBatch) -> dict[int, NDArray[Any]]:
+            forward, first = Pass(self.network, batch, copied), min(shifts.sites).layer
             with forward.remembering([first]):
                 forward.run_to(first)
             members = torch.tensor(batch.members, device=self.network.device)
@@ -179,7 +178,7 @@ class LanguageModel:
             for index in range(passes):
                 trial = (members % copies * passes + index).clamp(max=trials - 1)
                 vectors = (amounts[:, members // copies, trial, :, None] * own).sum(dim=2)
-                with forward.shifting(dict(zip(shifts.layers, vectors, strict=True))):
+                with forward.shifting(dict(zip(shifts.sites, vectors, strict=True))):
                     outputs.append(read(forward.logits()))
             ends = np.cumsum([len(copied[member].scored) for member in batch.members])
             parts = np.split(torch.stack(outputs).cpu().numpy(), ends[:-1], axis=1)
@@ -204,8 +203,8 @@ class LanguageModel:
             )
         plain = Plain(queries, network.boundary)
         if self._fast:
-            cuts = [min(q.sites[0], q.scored.start) for q in queries] if edited else None
-            tree = Tree(queries, network.reach, cuts)
+            cuts = [min(q.positions[0], q.scored.start) for q in queries] if edited else None
+            tree = Tree(queries, network.longest_row, cuts)
             size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
             if tree.fits and (edited or size <= _WORTH_PACKING * plain_size):
                 if not self._branches_apart.get(tree.path):  # a failure may be one of memory
@@ -222,12 +221,14 @@ class LanguageModel:
     def _mend_start(self, query: Query, found: Captured, row: int) -> None:
         """The prompt and the answer's start take the short encoding, as they do in decoding."""
         count = self.network.boundary - len(query.context)
-        sites = tuple(min(site, self.network.boundary - 1) for site in query.sites)
-        start = Query(query.context, query.targets[:count], sites, look_past=True)
-        early = np.array(query.sites, dtype=int) < self.network.boundary
-        for again in self.capture([start], list(found.activations), score=False) if sites else ():
-            for layer, rows in found.activations.items():
-                rows[row, early] = again.activations[layer][0, early]
+        positions = tuple(min(position, self.network.boundary - 1) for position in query.positions)
+        start = Query(query.context, query.targets[:count], positions, look_past=True)
+        early = np.array(query.positions, dtype=int) < self.network.boundary
+        for again in (
+            self.capture([start], list(found.activations), score=False) if positions else ()
+        ):
+            for site, rows in found.activations.items():
+                rows[row, early] = again.activations[site][0, early]
         if found.scores:
             top = self.predict_everywhere(np.array([start.tokens]), lambda x: x.max(-1).indices)
             predicted = tuple(top[0, query.scored.start :].tolist())
@@ -235,7 +236,7 @@ class LanguageModel:
             found.scores[row] = replace(whole, predicted=predicted + whole.predicted[count + 1 :])
 
     def _in_batches(
-        self, layout: Layout, run: Callable[[Batch], T], done: Set[int] = frozenset()
+        self, layout: Layout, run: Callable[[TokenBatch], T], done: Set[int] = frozenset()
     ) -> Iterator[T]:
         start = 0
         while start < len(layout.rows):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from studyc.models.queries import Query, Tokens
 
-Path = Literal["single", "plain", "packed", "resumed"]
+LayoutName = Literal["single", "plain", "packed", "resumed"]
 
 # Attention costs the square of a row's length, while each row repeats the common prefix once.
 _ROW_TOKENS = 128
@@ -18,7 +18,7 @@ _FEW_ROWS = 16
 
 
 @dataclass
-class Row:
+class TokenRow:
     members: list[int] = field(default_factory=list)
     size: int = 0
     nodes: list[tuple[int, int, int]] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Batch:
+class TokenBatch:
     members: list[int]
     slots: list[Sequence[int]]
     """For each member and position, its index in the flattened batch."""
@@ -47,24 +47,26 @@ class Plain:
     def __init__(
         self, queries: Sequence[Query], boundary: int = 0, *, single: bool = False
     ) -> None:
-        self.path: Path = "single" if single else "plain"
+        self.path: LayoutName = "single" if single else "plain"
         self._boundary = boundary
         self.tokens = [query.tokens for query in queries]
         longest_first = sorted(range(len(queries)), key=lambda i: -len(self.tokens[i]))
-        self.rows = [Row([index], len(self.tokens[index])) for index in longest_first]
+        self.rows = [TokenRow([index], len(self.tokens[index])) for index in longest_first]
 
-    def may_share(self, first: Row, second: Row) -> bool:
+    def may_share(self, first: TokenRow, second: TokenRow) -> bool:
         alike = (first.size > self._boundary) == (second.size > self._boundary)
         return first is second or (alike and self.path == "plain")
 
-    def batch(self, rows: Sequence[Row], device: torch.device, dtype: torch.dtype) -> Batch:
+    def batch(
+        self, rows: Sequence[TokenRow], device: torch.device, dtype: torch.dtype
+    ) -> TokenBatch:
         width = max(row.size for row in rows)
         members = [row.members[0] for row in rows]
         ids = [self.tokens[index] + (0,) * (width - len(self.tokens[index])) for index in members]
         slots: list[Sequence[int]] = [range(r * width, (r + 1) * width) for r in range(len(rows))]
         input_ids = torch.tensor(ids, device=device)
         inputs = {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)}
-        return Batch(members, slots, inputs | {"use_cache": False})
+        return TokenBatch(members, slots, inputs | {"use_cache": False})
 
 
 class Tree:
@@ -77,7 +79,7 @@ class Tree:
     def __init__(
         self, queries: Sequence[Query], room: int, cuts: Sequence[int] | None = None
     ) -> None:
-        self.path: Path = "packed" if cuts is None else "resumed"
+        self.path: LayoutName = "packed" if cuts is None else "resumed"
         self.tokens = [query.tokens for query in queries]
         self._cuts = [len(tokens) for tokens in self.tokens] if cuts is None else cuts
         longest = max(map(len, self.tokens))
@@ -91,18 +93,18 @@ class Tree:
                 break
             self.rows = tighter
 
-    def may_share(self, first: Row, second: Row) -> bool:
+    def may_share(self, first: TokenRow, second: TokenRow) -> bool:
         return True
 
-    def _pack(self, capacity: int) -> list[Row]:
-        rows = [Row()]
+    def _pack(self, capacity: int) -> list[TokenRow]:
+        rows = [TokenRow()]
         previous: Tokens = ()
         for index in sorted(range(len(self.tokens)), key=self.tokens.__getitem__):
             tokens, row = self.tokens[index], rows[-1]
             head = tokens[: self._cuts[index]]
             shared = _common_length(previous, head)
             if row.members and row.size + len(tokens) - shared > capacity:
-                row, shared = Row(), 0
+                row, shared = TokenRow(), 0
                 rows.append(row)
             branch = row.branches[-1][:shared] if shared else []
             for position in range(shared, len(head)):
@@ -114,7 +116,9 @@ class Tree:
             previous = head
         return sorted(rows, key=lambda row: -row.size)
 
-    def batch(self, rows: Sequence[Row], device: torch.device, dtype: torch.dtype) -> Batch:
+    def batch(
+        self, rows: Sequence[TokenRow], device: torch.device, dtype: torch.dtype
+    ) -> TokenBatch:
         split = max(1, *(len(row.nodes) for row in rows))
         width = split + max(row.size - len(row.nodes) for row in rows)
         start = split if self.path == "resumed" else 0
@@ -150,7 +154,7 @@ class Tree:
             }
 
         members = [index for row in rows for index in row.members]
-        return Batch(members, slots, part(start, width), part(0, start) if start else None)
+        return TokenBatch(members, slots, part(start, width), part(0, start) if start else None)
 
 
 Layout = Plain | Tree

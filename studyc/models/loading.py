@@ -10,16 +10,10 @@ from transformers import AutoConfig
 from studyc.errors import UserError, listing
 from studyc.models.checkpoints import Checkpoint, Weights, model_class, reading
 from studyc.models.devices import Placement
-from studyc.models.othello_gpt import load_file
 
 
 def load_module(weights: Weights, placement: Placement) -> Any:
     checkpoint, dtype = weights.checkpoint, getattr(torch, weights.dtype)
-    if checkpoint.file is not None:
-        converted: Any = load_file(checkpoint.file)
-        checkpoint.check_unchanged()
-        return converted.to(placement.device, dtype)
-
     if checkpoint.base is not None:
         return _adapted(load_module(Weights(checkpoint.base, weights.dtype), placement), checkpoint)
 

@@ -58,7 +58,7 @@ class Network:
         limits = [self.boundary, *(getattr(config, name, None) for name in _WINDOWS)]
         if config.model_type != "gpt2":  # others may hold a causal mask of that size
             limits.append(getattr(config, "max_position_embeddings", None))
-        self.reach = min((n for n in limits if isinstance(n, int) and n > 0), default=1 << 30)
+        self.longest_row = min((n for n in limits if isinstance(n, int) and n > 0), default=1 << 30)
         """The longest row in which attention is plainly causal."""
 
     def refusal(self, cause: str) -> UserError:

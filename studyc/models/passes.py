@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from studyc.core.sites import Site
 from studyc.errors import UserError
-from studyc.models.layouts import Batch
+from studyc.models.layouts import TokenBatch
 from studyc.models.network import Network, hidden_of, with_hidden
 from studyc.models.queries import Edit, Query, Score
 
@@ -34,7 +35,7 @@ class _PrefixCache(DynamicCache):
 
 
 class Pass:
-    def __init__(self, network: Network, batch: Batch, queries: Sequence[Query]) -> None:
+    def __init__(self, network: Network, batch: TokenBatch, queries: Sequence[Query]) -> None:
         self._network = network
         self._batch = batch
         self._queries = [queries[index] for index in batch.members]
@@ -53,21 +54,21 @@ class Pass:
         return torch.tensor(flat, dtype=torch.long, device=self._network.device)
 
     @contextmanager
-    def reading(self, layers: Iterable[int], slots: Tensor) -> Iterator[dict[int, Tensor]]:
-        """Fills a dict with the blocks' outputs at `slots`, (slots, width) in float32."""
-        found: dict[int, Tensor] = {}
+    def reading(self, sites: Iterable[Site], slots: Tensor) -> Iterator[dict[Site, Tensor]]:
+        """Fills a dict with the sites' activations at `slots`, (slots, width) in float32."""
+        found: dict[Site, Tensor] = {}
 
-        def keep(layer: int, output: Any) -> None:
-            if layer in found:
+        def keep(site: Site, output: Any) -> None:
+            if site in found:
                 raise self._network.refusal("runs a block more than once")
             hidden = self._residual(output).flatten(0, 1)
-            found[layer] = hidden[slots.to(hidden.device)].float().to(self._network.device)
-            if not found[layer].sum().isfinite():
-                raise UserError(f"the activations of layer {layer} overflow", _PRECISION_HINT)
+            found[site] = hidden[slots.to(hidden.device)].float().to(self._network.device)
+            if not found[site].sum().isfinite():
+                raise UserError(f"the activations of layer {site.layer} overflow", _PRECISION_HINT)
 
         with ExitStack() as stack:
-            for layer in layers:
-                stack.enter_context(self._network.watching(layer, partial(keep, layer)))
+            for site in sites:
+                stack.enter_context(self._network.watching(site.layer, partial(keep, site)))
             yield found
 
     @contextmanager
@@ -84,41 +85,40 @@ class Pass:
 
     def editing(self, edit: Edit) -> AbstractContextManager[None]:
         def change(before: Tensor) -> Tensor:
-            basis = torch.tensor(edit.basis, device=before.device)
-            wanted = torch.tensor(edit.coordinates[self._batch.members], device=before.device)
-            return before + (wanted - before @ basis) @ basis.T
+            wanted = before.new_tensor(edit.features[self._batch.members])
+            return torch.as_tensor(edit.featurizer.with_features(before, wanted))
 
-        return self._changing({edit.layer: change})
+        return self._changing({edit.site: change})
 
-    def shifting(self, shifts: Mapping[int, Tensor]) -> AbstractContextManager[None]:
-        """Adds a vector (members, width) at each member's site, in each of some layers."""
+    def shifting(self, shifts: Mapping[Site, Tensor]) -> AbstractContextManager[None]:
+        """Adds a vector (members, width) at each member's position, at each of some sites."""
 
-        def shift(layer: int, before: Tensor) -> Tensor:
-            return before + shifts[layer].to(before.device)
+        def shift(site: Site, before: Tensor) -> Tensor:
+            return before + shifts[site].to(before.device)
 
-        return self._changing({layer: partial(shift, layer) for layer in shifts})
+        return self._changing({site: partial(shift, site) for site in shifts})
 
     @contextmanager
-    def _changing(self, changes: Mapping[int, Callable[[Tensor], Tensor]]) -> Iterator[None]:
-        def apply(layer: int, output: Any) -> Any:
+    def _changing(self, changes: Mapping[Site, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+        def apply(site: Site, output: Any) -> Any:
             hidden = hidden_of(output).clone(memory_format=torch.contiguous_format)
-            flat, at = self._residual(hidden).flatten(0, 1), self._sites.to(hidden.device)
-            flat[at] = changes[layer](flat[at].float()).to(flat.dtype)
+            flat, at = self._residual(hidden).flatten(0, 1), self._positions.to(hidden.device)
+            flat[at] = changes[site](flat[at].float()).to(flat.dtype)
             return with_hidden(output, hidden)
 
         with ExitStack() as stack:
-            if (first := min(changes)) in self._outputs:
+            if (first := min(changes).layer) in self._outputs:
                 stack.enter_context(self._network.resuming(first, self._outputs[first]))
-            for layer in changes:
-                stack.enter_context(self._network.watching(layer, partial(apply, layer)))
+            for site in changes:
+                stack.enter_context(self._network.watching(site.layer, partial(apply, site)))
             yield
 
     def _residual(self, output: Any) -> Tensor:
         return self._network.residual(output, self._inputs["input_ids"].shape)
 
     @cached_property
-    def _sites(self) -> Tensor:
-        return self.slots(query.sites for query in self._queries)
+    def _positions(self) -> Tensor:
+        return self.slots(query.positions for query in self._queries)
 
     @cached_property
     def _scored(self) -> Tensor:

@@ -6,6 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from studyc.core.featurizers import Featurizer
+from studyc.core.sites import Site
+
 Tokens: TypeAlias = tuple[int, ...]
 
 
@@ -15,7 +18,7 @@ class Query:
 
     context: Tokens
     targets: Tokens = ()
-    sites: tuple[int, ...] = ()
+    positions: tuple[int, ...] = ()
     """The positions to read, or the one to edit."""
     look_past: bool = False
     """Also predict the token after the targets."""
@@ -41,23 +44,22 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """Sets the coordinates inside a subspace, at one site of a block's output."""
+    """Sets some features of a site's activation, at each query's one position."""
 
-    layer: int
-    basis: NDArray[np.float32]
-    """Orthonormal columns, (width, rank)."""
-    coordinates: NDArray[np.float32]
-    """What each query's coordinates become, (queries, rank)."""
+    site: Site
+    featurizer: Featurizer
+    features: NDArray[np.float32]
+    """What each query's become, (queries, features)."""
     predicts: bool = True
     """Without it only the targets' logits are computed, and `Score.predicted` is empty."""
 
 
 @dataclass(frozen=True, eq=False)
 class Shifts:
-    """Trials that each add a weighted sum of directions at one site, after several blocks."""
+    """Trials that each add a weighted sum of directions at one position, at several sites."""
 
-    layers: tuple[int, ...]
+    sites: tuple[Site, ...]
     directions: NDArray[np.float32]
-    """(layers, queries, directions, width)."""
+    """(sites, queries, directions, width)."""
     amounts: NDArray[np.float32]
-    """(layers, queries, trials, directions)."""
+    """(sites, queries, trials, directions)."""

@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from studyc.core.files import Stamp, check_unchanged, stamp_of
 from studyc.errors import UserError, first_line
-from studyc.files import Stamp, check_unchanged, stamp_of
 
 _LAYOUT = 'save an array of shape (examples, width) under each layer\'s number, such as "8"'
 

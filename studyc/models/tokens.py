@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from typing import Any, Literal
 
 from studyc.errors import UserError
+from studyc.models.adapters import adapter_of
 from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
 from studyc.models.queries import Query, Tokens
@@ -59,13 +60,8 @@ class _Text:
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        from transformers import AutoTokenizer
-
         self._source = checkpoint.source
-        if checkpoint.file is not None:
-            hint = "keep tasks with a prompt from it with `tasks`"
-            raise UserError(f"`{self._source}` reads moves of Othello, and no text", hint)
-        self._inner = checkpoint.with_tokenizer.load(AutoTokenizer, "tokenizer")
+        self._inner = adapter_of(checkpoint).load_tokenizer(checkpoint)
         if not self._inner.is_fast or not self._ids("a"):
             hint = "save one beside the model, as tokenizer.json"
             raise UserError(f"`{self._source}` has no tokenizer that reports offsets", hint)

@@ -1,1 +1,1 @@
-"""From a study and its models' facts to a frozen graph of steps."""
+"""Checks a study, resolves its models, and lets each analysis add its steps to a plan."""

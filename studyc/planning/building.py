@@ -5,46 +5,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from studyc.core.plan import Plan
+from studyc.core.steps import Row
 from studyc.models.checkpoints import Weights
-from studyc.planning.centroid import plan_centroid_probe
 from studyc.planning.checking import CheckedStudy
-from studyc.planning.feeds import Feeds
-from studyc.planning.interventions import plan_intervention
-from studyc.planning.plan import Draft, Plan
-from studyc.planning.sources import Sources
-from studyc.planning.subjects import Subject
-from studyc.planning.trained import plan_trained_probe
-from studyc.spec.probes import CentroidProbe
-from studyc.steps.base import Row
+from studyc.planning.models import ResolvedModel
+from studyc.planning.planner import Planner
+from studyc.spec.thresholds import Thresholds
 from studyc.steps.synthetic import RandomCode
-from studyc.tasks.targets import BOARD_STRUCTURE
 
 
-def build_plan(checked: CheckedStudy, subjects: list[Subject]) -> Plan:
-    draft = Draft()
-    sources = Sources(checked, subjects, draft)
-    feeds = Feeds(sources)
-    for name, probe in checked.study.probes.items():
-        if isinstance(probe, CentroidProbe):
-            plan_centroid_probe(name, probe, sources)
-        else:
-            plan_trained_probe(name, probe, feeds)
-    for name, intervention in checked.study.interventions.items():
-        plan_intervention(name, intervention, feeds)
-    draft.tables["models"] = [_model_row(subject) for subject in subjects]
+def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
+    planner = Planner(checked, models)
+    for name, analysis in checked.study.analyses:
+        analysis.plan(name, planner)
+    draft = planner.draft
+    draft.tables["models"] = [_model_row(model) for model in models]
     draft.tables["concepts"] = [
         row for task in checked.study.tasks for row in _concept_rows(checked, task)
     ]
     draft.tables["thresholds"] = [
         {"task": task, "threshold": name, "value": json.dumps(value)}
         for task in checked.study.tasks
-        for name, value in checked.study.thresholds_of(task)
+        for name, value in checked.study.thresholds_of(task, Thresholds)
     ]
     return draft.freeze()
 
 
-def _model_row(subject: Subject) -> Row:
-    origin, row = subject.origin, {"model": subject.label, "layers": list(subject.layers)}
+def _model_row(model: ResolvedModel) -> Row:
+    origin, row = model.origin, {"model": model.label, "layers": list(model.layers)}
     if isinstance(origin, RandomCode):
         return row | {
             "source": "random coding",
@@ -80,7 +69,7 @@ def _concept_rows(checked: CheckedStudy, task: str) -> Iterator[Row]:
             "tags": list(concept.tags),
         }
         if dataset is None:
-            yield row | {"n_values": len(BOARD_STRUCTURE.fillers), "n_empty": 0}
+            yield row | {"n_values": len(checked.streams[task].structure.fillers), "n_empty": 0}
             continue
         target, coding = dataset.target(name, binned=True), dataset.concepts.get(name)
         yield row | {

@@ -5,23 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from studyc.data.dataset import Dataset, build_dataset
+from studyc.data.streams import Stream
 from studyc.errors import listing
 from studyc.models.stored import checked_shapes
-from studyc.planning.checking_centroid import check_centroid_probes
-from studyc.planning.checking_trained import check_trained_probes
 from studyc.spec.diagnostics import Findings
 from studyc.spec.loading import StudyFile, load_study
 from studyc.spec.study import Study
-from studyc.tasks.dataset import Dataset, build_dataset
-from studyc.tasks.othello.collection import Collection, collect_games
 
 
 @dataclass(frozen=True)
 class CheckedStudy:
     file: StudyFile
     datasets: dict[str, Dataset]
-    games: dict[str, Collection]
-    """The tasks of Othello, which have no dataset."""
+    streams: dict[str, Stream[Any]]
+    """The tasks that have no dataset."""
 
     @property
     def study(self) -> Study:
@@ -42,13 +40,13 @@ def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
     """Raises a `StudyError` that holds every error found."""
     file = load_study(source)
     study, findings = file.study, file.findings
-    datasets, games = {}, {}
+    datasets, streams = {}, {}
     for name, task in study.tasks.items():
-        if task.examples.othello is None:
+        if task.examples.stream is None:
             if dataset := build_dataset(study, name, findings):
                 datasets[name] = dataset
-        elif collection := collect_games(study, name, findings):
-            games[name] = collection
+        elif stream := task.examples.stream.open(study, name, findings):
+            streams[name] = stream
 
     for name, model in study.models.items():
         tasks = study.tasks_of(name)
@@ -74,10 +72,11 @@ def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
         if not any(study.concepts_of(probe, task) for _, task in study.pairs_of(probe)):
             hint = "its `models`, `tasks` and `concepts` must have something in common"
             findings.error(("probes", name), "this probe has no cells", hint, at_key=True)
-    check_centroid_probes(study, datasets, findings)
-    check_trained_probes(study, datasets, findings)
+    checked = CheckedStudy(file, datasets, streams)
+    for name, analysis in study.analyses:
+        analysis.check_examples(name, checked)
     findings.raise_errors()
-    return CheckedStudy(file, datasets, games)
+    return checked
 
 
 def check_layers(study: Study, model: str, available: list[int], findings: Findings) -> None:
@@ -98,9 +97,7 @@ def check_layers(study: Study, model: str, available: list[int], findings: Findi
 
 def _check_edited_layers(study: Study, model: str, read: Sequence[int], findings: Findings) -> None:
     for name, intervention in study.interventions.items():
-        probes = [study.probes[key] for key in intervention.probes if key in study.probes]
-        edited = {edit[0] for probe in probes for edit in study.edited_by(probe)}
-        for layer in set(intervention.layers or ()) - set(read) if model in edited else ():
+        for layer in set(intervention.layers_changed(study, model)) - set(read):
             hint = "an intervention edits only layers that its models read"
             findings.error(
                 ("interventions", name, "layers"), f"`{model}` reads no layer {layer}", hint

@@ -11,7 +11,7 @@ import altair as alt
 import vl_convert
 
 from studyc.errors import UserError, first_line
-from studyc.reporting.catalogue import FIGURES, rows_of
+from studyc.reporting.catalogue import figures, rows_of
 from studyc.reporting.figure import STYLE
 from studyc.reporting.tables import TABLE_FORMATS
 from studyc.results.queries import Result, Results
@@ -78,7 +78,7 @@ class Exhibits(dict[str, Exhibit]):
 def figure_of(results: Results, name: str, /, **arguments: Any) -> Exhibit:
     result = rows_of(results, name, arguments)
     # Validation walks every row of data; the tests validate each figure.
-    spec = FIGURES[name].chart(result.records()).to_dict(validate=False) if result.rows else {}
+    spec = figures()[name].chart(result.records()).to_dict(validate=False) if result.rows else {}
     return Exhibit(result, spec, name)
 
 

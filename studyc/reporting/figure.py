@@ -1,13 +1,13 @@
 """What a figure is, and the look that all share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import altair as alt
 
-from studyc.results.queries import Row
+from studyc.core.steps import Row
 
 # Okabe and Ito's colours, which colour-blind readers tell apart, and two greys.
 COLOURS = [
@@ -40,14 +40,17 @@ class Figure:
 
     query: str
     draw: Callable[[list[Row]], Any]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    choices: str | None = None
+    """The table that has its arguments as columns; by default its plugin's main one."""
 
     def chart(self, rows: list[Row]) -> alt.TopLevelMixin:
         chart: alt.TopLevelMixin = self.draw(rows).configure(**STYLE)
         return chart
 
 
-def drawn_from(query: str) -> Callable[[Callable[[list[Row]], Any]], Figure]:
-    return partial(Figure, query)
+def drawn_from(query: str, **options: Any) -> Callable[[Callable[[list[Row]], Any]], Figure]:
+    return partial(Figure, query, **options)
 
 
 def panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> Any:

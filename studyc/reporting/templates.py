@@ -11,13 +11,15 @@ from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader, StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
+from studyc.core.registry import plugins
+from studyc.core.shipped import shipped
 from studyc.errors import UserError, first_line
 from studyc.reporting import tables
+from studyc.reporting.catalogue import defined
 from studyc.reporting.exhibits import VEGA_LITE, Exhibit, Exhibits, figure_of, plot
-from studyc.reporting.explorer import explorer_data
 from studyc.results.queries import Result, Results
-from studyc.shipped import shipped
 
+_BLOCKS = ("claims.html", "trained.html")  # which report.html includes itself
 _ESCAPES = {".tex": tables.latex_text, ".md": tables.markdown_text}
 _TABLES = {".tex": tables.as_latex, ".md": tables.as_markdown}
 _IMAGES = {".tex": ("pdf", r"\includegraphics[width=\linewidth]{%s}"), ".md": ("svg", "![](%s)")}
@@ -40,7 +42,9 @@ class Templates:
         self._own = own and own.resolve()
         if own and not own.is_dir():
             raise UserError(f"there is no folder {own}", "`--templates` takes a folder")
-        built_in = FileSystemLoader(shipped("templates"))
+        built_in = FileSystemLoader(
+            [shipped("templates"), *(p.folder / "templates" for p in plugins())]
+        )
         theirs = FileSystemLoader([self._own] if self._own else [], encoding="utf-8-sig")
         self._loader = ChoiceLoader([theirs, built_in, PrefixLoader({"studyc": built_in})])
         names = sorted(set(theirs.list_templates()) - set(built_in.list_templates()))
@@ -48,14 +52,23 @@ class Templates:
         self.documents = [name for name in added if Path(name).suffix in _ESCAPES]
 
         results.check_usable()
+        active = [p for p in plugins() if results.query(f"FROM {p.main_table} LIMIT 1").rows]
+        shown = [plugin.section for plugin in active if plugin.section]
+        scripts = (
+            file for plugin in active for file in sorted(plugin.folder.glob("templates/*.js"))
+        )
+        functions = (pair for each in defined("TEMPLATE_FUNCTIONS") for pair in each.items())
         self._globals = {
+            **{name: partial(function, results) for name, function in functions},
+            "shown": shown,
+            "findings": [plugin.findings for plugin in active if plugin.findings],
+            "scripts": [file.name for file in scripts],
             "run": results.query("FROM shown_run").records()[0],
             "notice": results.notice,
-            "sections": [name for name in added if name.endswith(".html")],
+            "sections": [n for n in (*shown, *added) if n.endswith(".html") and n not in _BLOCKS],
             "sql": results.query,
             "figure": lambda name, /, **arguments: figure_of(results, name, **arguments),
             "plot": plot,
-            "explorer_data": lambda: explorer_data(results),
             "vega": _vega,
         }
 

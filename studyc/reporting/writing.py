@@ -3,18 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from studyc.core.files import write_whole
 from studyc.errors import UserError, suggest
-from studyc.files import write_whole
-from studyc.reporting import evidence
-from studyc.reporting.catalogue import EVIDENCE
-from studyc.reporting.exhibits import SUFFIXES, Exhibit, Exhibits, figure_of
+from studyc.reporting.catalogue import defined
+from studyc.reporting.exhibits import SUFFIXES
 from studyc.reporting.templates import Templates
 from studyc.results.database import open_results
-from studyc.results.queries import Results
-
-_MAPS = """
-SELECT probe, model, task, prompt, read_at, setting, rule FROM claims
-GROUP BY ALL HAVING rule = 'published' OR count(verdict) > 0 ORDER BY min(cell), rule"""
 
 
 def write_report(folder: Path, own_templates: Path | None, out: Path) -> Path:
@@ -36,28 +30,17 @@ def write_exhibits(
     for form in set(forms) - set(SUFFIXES):
         raise UserError(f"there is no format `{form}`", suggest(form, SUFFIXES, "formats"))
     with open_results(folder) as results:
-        exhibits = _of_report(results, own_templates) if cell is None else _of_cell(results, cell)
+        templates = Templates(results, own_templates)
+        if cell is None:
+            templates.render("report.html")
+        for add in defined("add_exports"):
+            add(templates.exhibits, results, cell)
+    if cell is not None and not templates.exhibits:
+        hint = "`SELECT cell, concept, layer FROM verdicts` lists them"
+        raise UserError(f"no centroid probe has a cell {cell}", hint)
     paths = []
-    for name, exhibit in exhibits.items():
+    for name, exhibit in templates.exhibits.items():
         for path, content in filter(None, (exhibit.file(name, form) for form in forms)):
             paths.append(out / path)
             write_whole(paths[-1], content)
     return paths
-
-
-def _of_report(results: Results, own_templates: Path | None) -> Exhibits:
-    templates = Templates(results, own_templates)
-    templates.render("report.html")
-    for arguments in results.query(_MAPS).records():  # the page shows one at a time
-        templates.exhibits.add(figure_of(results, "claims", **arguments), None)
-    return templates.exhibits
-
-
-def _of_cell(results: Results, cell: int) -> Exhibits:
-    found = {name: figure_of(results, name, cell=cell) for name in EVIDENCE}
-    for name, query in evidence.TABLES.items():
-        found[name] = Exhibit(results.query(evidence.of_cell(query), cell=cell))
-    if not any(found.values()):
-        hint = "`SELECT cell, concept, layer FROM verdicts` lists them"
-        raise UserError(f"no centroid probe has a cell {cell}", hint)
-    return Exhibits({f"{name}-{cell}": exhibit for name, exhibit in found.items() if exhibit})

@@ -2,7 +2,7 @@
 
 The comment above a table or view, and the one after a column, become its own. A column without one
 borrows it, but only where there is just one to borrow: that of the column which a view passes on,
-or else the only comment that its name has had so far.
+or else that of its namesake in `cells`, or else the only one that its name has had so far.
 """
 
 import re
@@ -59,7 +59,8 @@ class Comments:
             sources = [self._by_relation.get(name, {}) for name in pattern.findall(relation.body)]
             return {each[column] for each in sources if column in each}
 
-        options = self._by_name[column]
+        key = self._by_relation.get("history.cells", {}).get(column)
+        options = {key} if key else self._by_name[column]
         if not re.search(rf"\bAS {column}\b", relation.body):
             options = in_sources(_PASSED_WHOLE) or in_sources(_SOURCE) or options
         if len(options) != 1:

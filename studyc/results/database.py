@@ -4,15 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
 
+from studyc.core.files import write_whole, writing_to
+from studyc.core.steps import Row
 from studyc.errors import UserError
-from studyc.files import replacing, writing_to
 from studyc.results.opening import WRITE_ERRORS, Held, connect, connect_to_read
-from studyc.results.queries import Results, Row
+from studyc.results.queries import Results
 from studyc.results.schema import create_schema, upgrade
 
 FILE_NAME = "results.duckdb"
@@ -65,16 +68,21 @@ def open_results(folder: Path) -> Iterator[Results]:
 
 
 def _create(path: Path) -> None:
-    """Under another name at first: a file that is cut off in its header could never be opened."""
-    with replacing(path) as draft, writing_to(path.parent, *WRITE_ERRORS):
-        with duckdb.connect(
-            draft, config={"storage_compatibility_version": _STORAGE}
-        ) as connection:
+    with writing_to(path.parent, *WRITE_ERRORS):
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # a deleted database's log
+        write_whole(path, _empty_database())
+
+
+@cache  # commenting every column takes a second
+def _empty_database() -> bytes:
+    with TemporaryDirectory(prefix="studyc-") as folder:
+        path, config = Path(folder, FILE_NAME), {"storage_compatibility_version": _STORAGE}
+        with duckdb.connect(path, config=dict(config)) as connection:
             connection.begin()
             create_schema(connection)
             connection.commit()
             connection.execute("CHECKPOINT")  # closing would pass over a failure
-        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # a deleted database's log
+        return path.read_bytes()
 
 
 def _insert(

@@ -12,8 +12,8 @@ from typing import Any
 
 import duckdb
 
+from studyc.core.files import Stamp, stamp_of, writing_to
 from studyc.errors import UserError, first_line
-from studyc.files import Stamp, stamp_of, writing_to
 from studyc.results.schema import FORMAT_VERSION, format_of, is_current, upgrade
 
 WRITE_ERRORS = duckdb.IOException, duckdb.TransactionException, duckdb.FatalException

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from studyc.core.steps import Row
 from studyc.errors import UserError
 
 if TYPE_CHECKING:
     import pandas
 
-Row = dict[str, Any]
 
 # Quoted text and comments are matched only to be passed over.
 _PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--.*|\$([A-Za-z_]\w*)""")

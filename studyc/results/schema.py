@@ -1,21 +1,22 @@
-"""Creates a database from the SQL files here, and brings an older one up to date.
+"""Creates a database from the SQL here and in each plugin, and brings an older one up to date.
 
-Tables hold results, and change only through the numbered files in `migrations/`. Views, macros and
-comments hold none, so they are made again whenever they differ from today's.
+Tables hold results. A new one is created wherever it is missing, and one that studyc has released
+changes only through the numbered files in `migrations/`. Views, macros and comments hold none, so
+they are made again whenever they differ from today's.
 """
 
 import re
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from typing import Literal
 
 from duckdb import DuckDBPyConnection
 
+from studyc.core.registry import by_name, plugins
 from studyc.results.comments import Comments, relations_in
 
 _PACKAGE = files(__package__)
-_TABLES = ("schema", "strict", "diagnostics", "trained")
-_VIEWS = ("views", "trained_views")
 _MIGRATIONS = {
     int(file.name.partition("_")[0]): file
     for file in _PACKAGE.joinpath("migrations").iterdir()
@@ -36,7 +37,7 @@ SELECT sql FROM duckdb_views() WHERE NOT internal ORDER BY schema_name, view_nam
 
 
 def create_schema(connection: DuckDBPyConnection) -> None:
-    connection.execute(_script(_TABLES))
+    _create_tables(connection)
     connection.execute("INSERT INTO format (format_version) VALUES (?)", [FORMAT_VERSION])
     _rebuild_views(connection)
 
@@ -59,16 +60,23 @@ def upgrade(connection: DuckDBPyConnection) -> None:
     connection.begin()
     for number in range(format_of(connection) + 1, FORMAT_VERSION + 1):
         connection.execute(_MIGRATIONS[number].read_text(encoding="utf-8"))
+    _create_tables(connection)
     _rebuild_views(connection)
     connection.commit()
+
+
+def _create_tables(connection: DuckDBPyConnection) -> None:
+    connection.execute(
+        re.sub(r"(?m)^CREATE (TABLE|SCHEMA) ", r"\g<0>IF NOT EXISTS ", _script("tables"))
+    )
 
 
 def _rebuild_views(connection: DuckDBPyConnection) -> None:
     """Views and macros that a user added under other names stay."""
     comments = Comments(connection)
-    for table in relations_in(_script(_TABLES)):
+    for table in relations_in(_script("tables")):
         comments.write(table)
-    for script in (_SHOWN_RUN, _views_of_tables(connection), _script(_VIEWS)):
+    for script in (_SHOWN_RUN, _views_of_tables(connection), _script("views")):
         connection.execute(script.replace("\nCREATE ", "\nCREATE OR REPLACE "))
         for view in relations_in(script):
             comments.write(view)
@@ -78,13 +86,14 @@ def _rebuild_views(connection: DuckDBPyConnection) -> None:
 
 def _views_of_tables(connection: DuckDBPyConnection) -> str:
     """For each table of the history, its rows of the shown run, with their keys spelled out."""
-    script = ""
-    for table in relations_in(_script(_TABLES)):
+    numbered = [*(pair for plugin in plugins() for pair in plugin.keys.items()), ("cell", "cells")]
+    script, keys = "", [(key, f"history.{name}") for key, name in numbered]
+    for table in relations_in(_script("tables")):
         schema, _, name = table.name.rpartition(".")
         if schema != "history":
             continue
         columns, source = connection.table(table.name).columns, table.name
-        for key, keyed in (("trained_probe", "history.trained_probes"), ("cell", "history.cells")):
+        for key, keyed in keys:
             if key in columns and table.name != keyed:
                 source = f"({keyed} JOIN {source} USING (run_id, {key}))"
                 columns += connection.table(keyed).columns
@@ -100,9 +109,15 @@ def _digest(connection: DuckDBPyConnection) -> str:
     # DuckDB prints a stored view with other quotes, and some of its names in another order.
     views = connection.sql(_DEFINITIONS).fetchall()
     standing = [word for (sql,) in views for word in sorted(re.findall(r"\w+", sql))]
-    return sha256("".join([_SHOWN_RUN, _script(_TABLES + _VIEWS), *standing]).encode()).hexdigest()
+    return sha256(
+        "".join([_SHOWN_RUN, _script("tables"), _script("views"), *standing]).encode()
+    ).hexdigest()
 
 
 @cache
-def _script(names: tuple[str, ...]) -> str:
-    return "\n".join(_PACKAGE.joinpath(f"{name}.sql").read_text(encoding="utf-8") for name in names)
+def _script(kind: Literal["tables", "views"]) -> str:
+    own = _PACKAGE.joinpath("schema.sql" if kind == "tables" else "views.sql")
+    added = (plugin.folder / name for plugin in plugins() for name in getattr(plugin, kind))
+    script = "\n".join(file.read_text(encoding="utf-8") for file in (own, *added))
+    by_name((relation.name, relation) for relation in relations_in(script))
+    return script

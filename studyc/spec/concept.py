@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from studyc.spec.fields import (
-    Cell,
+    CellValue,
     ExpressionText,
     Invalid,
     Names,
@@ -74,7 +74,7 @@ class Concept(Section):
         None
     )
     """A count of quantiles, or the edges of the bins. A value on an edge goes up."""
-    order: Annotated[Several[Cell], Field(min_length=2)] | None = None
+    order: Annotated[Several[CellValue], Field(min_length=2)] | None = None
     """The values from first to last. Text has no shape verdict without it."""
     related: Names = ()
     """Concepts that could produce the same geometry, removed to test ownership."""

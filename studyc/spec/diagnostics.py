@@ -12,7 +12,7 @@ Severity = Literal["error", "warning"]
 
 
 @dataclass(frozen=True, order=True)
-class Position:
+class Location:
     file: str
     line: int = 1
     column: int = 1
@@ -22,16 +22,16 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Place:
+class EntryLocation:
     """Where an entry of a mapping or list stands."""
 
-    key: Position
-    value: Position
+    key: Location
+    value: Location
 
 
 @dataclass(frozen=True, order=True)
 class Diagnostic:
-    position: Position
+    position: Location
     severity: Severity
     message: str
     hint: str | None = field(default=None, compare=False)
@@ -55,8 +55,8 @@ class Findings:
     def __init__(self, file: str, *, by_line: bool = True) -> None:
         """A study that was built in Python has no lines, and its places are named by key."""
         self._by_line = by_line
-        start = Position(file)
-        self.places: dict[KeyPath, Place] = {(): Place(start, start)}
+        start = Location(file)
+        self.places: dict[KeyPath, EntryLocation] = {(): EntryLocation(start, start)}
         self._found: set[Diagnostic] = set()
         self._set_aside: set[KeyPath] = set()
 
@@ -111,9 +111,9 @@ class Findings:
         if any(found.severity == "error" for found in self._found):
             raise StudyError(self.diagnostics)
 
-    def _locate(self, path: KeyPath, at_key: bool) -> Position:
+    def _locate(self, path: KeyPath, at_key: bool) -> Location:
         while path not in self.places:
             path = path[:-1]
         if not self._by_line:
-            return Position(".".join(map(str, path)) or "study", line=0)
+            return Location(".".join(map(str, path)) or "study", line=0)
         return self.places[path].key if at_key else self.places[path].value

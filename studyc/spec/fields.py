@@ -133,14 +133,15 @@ def unknown(noun: str, name: str, known: list[str]) -> tuple[str, str]:
     return f"unknown {noun} `{name}`", suggest(name, known, f"{noun}s")
 
 
+Setting = Literal["raw", "answer", "norm"]
 _Written = bool | float | str
 _ScalarInput = _Written | None
 
-Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=_ScalarInput)]
+CellValue = Annotated[Any, PlainValidator(_cell, json_schema_input_type=_ScalarInput)]
 Several = Annotated[tuple[T, ...], AfterValidator(_distinct)]
 Names = Annotated[Several[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Values = Annotated[
-    Several[Cell],
+    Several[CellValue],
     Field(min_length=1),
     BeforeValidator(_ranges_expanded, json_schema_input_type=_ScalarInput | list[_ScalarInput]),
 ]
@@ -164,7 +165,7 @@ AnswerText = Annotated[
     ExpressionText, BeforeValidator(_answer, json_schema_input_type=_Written | list[_Written])
 ]
 Template = Annotated[str, _parses_with(template_pieces)]
-Site = Annotated[str, AfterValidator(_site)]
+PositionText = Annotated[str, AfterValidator(_site)]
 FilePath = Annotated[str, AfterValidator(_beside_study)]
 
 

@@ -39,10 +39,8 @@ RANGE_VALUES = Limit(2_000_000, "values in all ranges", "shorten them")
 NAMES = Limit(1000, "models, tasks, probes, interventions or prompts", "split the study")
 CELLS = Limit(100_000, "cells, counting each point of a sweep", "probe fewer layers or concepts")
 SWEEP = Limit(1000, "points in a probe's sweep", "list fewer widths")
-TRIALS = Limit(1_000_000, "sets of scales in an edit", "list fewer `scales`, or change fewer roles")
-
-FILE_BYTES = Limit(100_000_000, "bytes in a file of examples or games", _SHRINK)
-EXAMPLES = Limit(1_000_000, "examples, or games from a file, in a task", _SHRINK)
+FILE_BYTES = Limit(100_000_000, "bytes in a file of examples", _SHRINK)
+EXAMPLES = Limit(1_000_000, "examples in a task, or sequences in its file", _SHRINK)
 TABLE_VALUES = Limit(20_000_000, "examples × columns in a source", _SHRINK)
 DEFINITIONS = Limit(1000, "concepts and helper columns in a task", "split the task")
 DEFINITION_DEPTH = Limit(100, "definitions in a chain", "define more of them from the columns")
@@ -52,8 +50,6 @@ VALUES = Limit(
     "values of a concept",
     "set `kind: continuous`, or move it to `examples.columns` if it is only a helper",
 )
-CENTROIDS = Limit(2000, "values at the floor for a centroid probe", "give it `bins`")
-
 ANSWERS = Limit(1000, "correct answers of one example", "list fewer")
 PROMPT = Limit(100_000, "characters in a prompt", "shorten it, or leave it out with `where`")
 TEXT = Limit(200_000_000, "characters in a task's prompts, or in a derived column", "use `sample`")

@@ -11,14 +11,13 @@ from pydantic_core import ErrorDetails
 
 from studyc.errors import UserError, closest, suggest
 from studyc.spec import limits
+from studyc.spec.composing import analysis_type, study_model
 from studyc.spec.concept import concept_fields
-from studyc.spec.diagnostics import Findings, KeyPath, Place, StudyError
+from studyc.spec.diagnostics import EntryLocation, Findings, KeyPath, StudyError
 from studyc.spec.expressions import COMMA_HINT
 from studyc.spec.fields import Invalid, unknown
 from studyc.spec.limits import Budget
 from studyc.spec.mappings import as_yaml
-from studyc.spec.probe_references import check_probes
-from studyc.spec.probes import PROBE_TYPES, Probe
 from studyc.spec.references import check_references
 from studyc.spec.sizes import check_cells, check_counts
 from studyc.spec.source import QUOTE_HINT, beside, read_text, read_yaml
@@ -63,7 +62,8 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     check_counts(study, findings)
     check_cells(study, findings)
     check_references(study, findings, lambda relative: beside(path, relative))
-    check_probes(study, findings)
+    for name, analysis in study.analyses:
+        analysis.check_keys(name, study, findings)
     return StudyFile(path, text, study, findings, is_file)
 
 
@@ -74,7 +74,7 @@ def _merge_includes(
     if not isinstance(own, dict):
         return
     merged: dict[str, Any] = {}
-    places: dict[KeyPath, Place] = {}
+    places: dict[KeyPath, EntryLocation] = {}
     files = task["include"] if isinstance(task["include"], list) else [task["include"]]
     for index, file in enumerate(files):
         with findings.stopping((*at, "include", index)):
@@ -93,7 +93,7 @@ def _merge_includes(
 
 def _read_concepts(
     path: Path, findings: Findings, budget: Budget
-) -> tuple[dict[str, Any], dict[KeyPath, Place]]:
+) -> tuple[dict[str, Any], dict[KeyPath, EntryLocation]]:
     data, places = read_yaml(path, read_text(path), findings, budget)
     if isinstance(data, dict) and list(data) == ["concepts"]:
         data, places = data["concepts"], {key[1:]: place for key, place in places.items() if key}
@@ -116,7 +116,7 @@ def _validate(data: dict[str, Any], path: Path, findings: Findings) -> Study:
     while True:
         context = {"resolve": lambda relative: beside(path, relative), "budget": Budget()}
         try:
-            return Study.model_validate(data, context=context)
+            return study_model().model_validate(data, context=context)
         except ValidationError as invalid:
             errors = invalid.errors()
         misspelt = {e["loc"][:-1] for e in errors if e["type"] == "extra_forbidden"}
@@ -175,8 +175,8 @@ def _shape_hint(error: ErrorDetails) -> str | None:
 
 
 def _keys_at(location: KeyPath, data: Any) -> list[str]:
-    section: Any = Study
-    for step in location:
+    section: Any = study_model()
+    for depth, step in enumerate(location):
         data = data.get(step, {})
         if get_origin(section) is dict:  # the step is a name chosen by the user
             section = get_args(section)[1]
@@ -184,8 +184,8 @@ def _keys_at(location: KeyPath, data: Any) -> list[str]:
             section = section.model_fields[step].annotation
         if get_origin(section) is Annotated:
             section = get_args(section)[0]
-        if section == Probe:
-            section = PROBE_TYPES[data["type"]]
+        if depth == 1 and location[0] in ("probes", "interventions"):
+            section = analysis_type(location[0], data)
         elif get_origin(section) is UnionType:
             section = get_args(section)[0]
     return list(section.model_fields)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from studyc.core.registry import registered
 from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings
@@ -21,7 +22,6 @@ _PATHS = (
     ("models", "*", "source"),
     ("models", "*", "activations"),
     ("tasks", "*", "examples", "file"),
-    ("tasks", "*", "examples", "othello", "file"),
     ("tasks", "*", "include"),
     ("tasks", "*", "include", "*"),
 )
@@ -83,7 +83,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _paths_in(data: dict[str, Any], study: Path) -> Iterator[tuple[Any, Any, Path]]:
-    for pattern in _PATHS:
+    of_streams = [("tasks", "*", "examples", key, "file") for key in registered("sources")]
+    for pattern in (*_PATHS, *of_streams):
         for holder, key in _entries(data, pattern):
             named = beside(study, holder[key])
             if key != "source" or named.exists():  # or it is a name on the hub

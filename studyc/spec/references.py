@@ -1,16 +1,19 @@
-"""Checks that the models and tasks of a study agree with each other. Needs no examples."""
+"""Checks that the models, tasks and probes of a study agree with each other. Needs no examples."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from studyc.core.registry import registered
 from studyc.errors import suggest
+from studyc.spec.analyses import Probe
 from studyc.spec.concept import BINS_HINT
 from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.examples import ExampleSource
 from studyc.spec.expressions import template_fields
 from studyc.spec.fields import unknown
-from studyc.spec.study import BOARD, Study, Task
+from studyc.spec.study import TAG_PREFIX, Study, Task
 
-_KEYS_OF_GAMES = {"examples", "read_at", "split", "thresholds"}
+_KEYS_OF_STREAMS = {"examples", "read_at", "split", "thresholds"}
 
 
 def check_references(study: Study, findings: Findings, resolve: Callable[[str], Path]) -> None:
@@ -20,11 +23,13 @@ def check_references(study: Study, findings: Findings, resolve: Callable[[str], 
     for name in study.models:
         _check_model(study, name, findings, resolve)
     for name, task in study.tasks.items():
-        if task.examples.othello:
-            _check_games(study, name, findings)
+        if source := task.examples.stream:
+            _check_stream(study, name, source, findings)
         else:
             _check_concepts(task, ("tasks", name), findings)
             _check_task(study, name, findings)
+    for name, probe in study.probes.items():
+        _check_scope(study, probe, ("probes", name), findings)
 
 
 def check_known(
@@ -88,22 +93,21 @@ def _check_concepts(task: Task, at: KeyPath, findings: Findings) -> None:
                     findings.error((*here, index), f"`{other}` is continuous", BINS_HINT)
 
 
-def _check_games(study: Study, name: str, findings: Findings) -> None:
-    task, at = study.tasks[name], ("tasks", name)
-    assert task.examples.othello is not None
-    for key in set(findings.names_under(at)) & set(Task.model_fields) - _KEYS_OF_GAMES:
-        hint = f"remove it; games need no prompt, and bring their one concept, `{BOARD}`"
-        findings.error((*at, key), f"`{key}` has no meaning for games", hint, at_key=True)
+def _check_stream(study: Study, name: str, source: ExampleSource, findings: Findings) -> None:
+    task, at, noun, [concept] = study.tasks[name], ("tasks", name), source.noun, source.concepts
+    for key in set(findings.names_under(at)) & set(Task.model_fields) - _KEYS_OF_STREAMS:
+        hint = f"remove it; {noun} need no prompt, and bring their one concept, `{concept}`"
+        findings.error((*at, key), f"`{key}` has no meaning for {noun}", hint, at_key=True)
     if task.read_at != ("all",):
-        findings.error((*at, "read_at"), "games are read at `all` of their moves", "remove it")
+        findings.error((*at, "read_at"), f"{noun} are read at `all` positions", "remove it")
     if task.split.by is not None:
-        findings.error((*at, "split", "by"), "games are split by game", "remove it")
+        findings.error((*at, "split", "by"), f"{noun} are held out whole", "remove it")
     for key in study.models_of(name):
-        hint = f"keep `{name}` from it with `tasks`"
         if study.models[key].activations is not None:
-            findings.error(("models", key), "games take no stored activations", hint, at_key=True)
-        elif study.models[key].source and task.examples.othello.boards == "independent":
-            message = "no moves lead to `independent` boards, so only a synthetic model reads them"
+            message, hint = (
+                f"{noun} take no stored activations",
+                f"keep `{name}` from it with `tasks`",
+            )
             findings.error(("models", key), message, hint, at_key=True)
 
 
@@ -128,13 +132,14 @@ def _check_task(study: Study, name: str, findings: Findings) -> None:
         for model in models:
             check_graded(study, model, name, f"this `{key}`", (*at, key), findings)
 
-    for index, site in enumerate(task.read_at):
-        kind, _, field = site.partition(":")
+    for index, position in enumerate(task.read_at):
+        kind, _, field = position.partition(":")
         if kind == "all":
             hint = "a prompt is read at `last`, `field:NAME` or `answer:INDEX`"
-            findings.error((*at, "read_at", index), "only games are read at `all`", hint)
+            nouns = " and ".join(source.noun for source in registered("sources").values())
+            findings.error((*at, "read_at", index), f"only {nouns} are read at `all`", hint)
         elif kind == "answer":
-            check_graded(study, None, name, f"`{site}`", (*at, "read_at", index), findings)
+            check_graded(study, None, name, f"`{position}`", (*at, "read_at", index), findings)
         for variant, template in task.prompt.items() if kind == "field" else ():
             if field not in (fields := template_fields(template)):
                 message = f"the prompt `{variant}` has no field `{field}`"
@@ -152,3 +157,35 @@ def check_graded(
     elif study.tasks[task].answer is None and not findings.is_damaged(("tasks", task)):
         hint = "add `answer:` to the task"
         findings.error(at, f"{what} needs an answer, and the task `{task}` has none", hint)
+
+
+def _check_scope(study: Study, probe: Probe, at: KeyPath, findings: Findings) -> None:
+    known = [
+        check_known(names, findings.names_under((key,)), key[:-1], (*at, key), findings)
+        for key, names in (("models", probe.models), ("tasks", probe.tasks))
+    ]
+    if all(known) and not findings.is_damaged(("tasks",)):
+        check_selectors(study, probe, probe.concepts, (*at, "concepts"), findings)
+        for index, name in enumerate(probe.concepts or ()):
+            for task in study.tasks_named(probe.tasks):
+                concept = study.tasks[task].concepts.get(name)
+                if refusal := concept and probe.refusal(concept):
+                    findings.error((*at, "concepts", index), f"`{name}` {refusal[0]}", refusal[1])
+
+    layers = [study.models[model].layers for model, _ in study.pairs_of(probe)]
+    if layers and None not in layers:
+        read = sorted({layer for listed in layers for layer in listed or ()})
+        for layer in set(probe.layers or ()) - set(read):
+            hint = f"add it to a model's `layers`, which are now {read}"
+            findings.error((*at, "layers"), f"no model of this probe reads layer {layer}", hint)
+
+
+def check_selectors(
+    study: Study, probe: Probe, selectors: Iterable[str] | None, at: KeyPath, findings: Findings
+) -> None:
+    """Each names a concept or a tag of the probe's tasks."""
+    tasks = study.tasks_named(probe.tasks)
+    concepts = [pair for task in tasks for pair in study.tasks[task].concepts.items()]
+    known = [name for name, _ in concepts]
+    known += [TAG_PREFIX + tag for _, concept in concepts for tag in concept.tags]
+    check_known(selectors, known, "concept", at, findings)

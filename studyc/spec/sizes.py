@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from studyc.spec import limits
+from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import Findings
-from studyc.spec.probes import CentroidProbe, Probe, TprProbe
 from studyc.spec.study import Study
 
 
@@ -18,7 +18,7 @@ def check_counts(study: Study, findings: Findings) -> None:
             limits.DEFINITIONS.check(len(task.concepts) + len(task.examples.columns), f"`{name}`")
     for name, probe in study.probes.items():
         with findings.stopping(("probes", name)):
-            limits.SWEEP.check(probe.n_points if isinstance(probe, TprProbe) else 1, f"`{name}`")
+            limits.SWEEP.check(probe.n_variants, f"`{name}`")
 
 
 def check_cells(
@@ -35,11 +35,9 @@ def check_cells(
 def _cells_by_pair(
     study: Study, probe: Probe, layers: Mapping[str, Sequence[int]]
 ) -> Iterator[int]:
-    each = probe.n_points if isinstance(probe, TprProbe) else 1
-    each *= len(probe.settings) if isinstance(probe, CentroidProbe) else 1
     for key, name in study.pairs_of(probe):
         model, task = study.models[key], study.tasks[name]
         read = layers.get(key, model.layers)
-        places = max(1, len(task.prompt)) * len(task.read_at) if model.source else 1
-        count = each * places * max(1, len(model.revision)) * len(study.concepts_of(probe, name))
-        yield count * (len(probe.among(read)) if read else 1)
+        points = max(1, len(task.prompt)) * len(task.read_at) if model.source else 1
+        count = points * max(1, len(model.revision)) * len(study.concepts_of(probe, name))
+        yield probe.n_variants * count * (len(probe.sites_among(read)) if read else 1)

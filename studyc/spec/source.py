@@ -15,10 +15,10 @@ from studyc.errors import UserError, first_line
 from studyc.spec import limits
 from studyc.spec.diagnostics import (
     Diagnostic,
+    EntryLocation,
     Findings,
     KeyPath,
-    Place,
-    Position,
+    Location,
     StudyError,
 )
 from studyc.spec.limits import Budget, Limit
@@ -71,7 +71,7 @@ def beside(study: Path, relative: str) -> Path:
 
 def read_yaml(
     path: Path, text: str, findings: Findings, budget: Budget
-) -> tuple[Any, dict[KeyPath, Place]]:
+) -> tuple[Any, dict[KeyPath, EntryLocation]]:
     """The file's data and the place of every entry. Only broken or boundless YAML raises."""
     reader = _Reader(path, text, findings, budget)
     return reader.read(), reader.places
@@ -86,7 +86,7 @@ class _Reader:
         self.yaml = YAML(typ="safe", pure=True)
         self.yaml.Composer = _counting_composer(self._spend)
         self.seen: set[Node] = set()
-        self.places: dict[KeyPath, Place] = {}
+        self.places: dict[KeyPath, EntryLocation] = {}
 
     def read(self) -> Any:
         self.budget.spend(limits.YAML_BYTES, len(self.text))
@@ -102,7 +102,9 @@ class _Reader:
 
     def _build(self, node: Node, path: KeyPath, key: Node) -> Any:
         self._visit(node, len(path))
-        self.places[path] = Place(self._position(key.start_mark), self._position(node.start_mark))
+        self.places[path] = EntryLocation(
+            self._position(key.start_mark), self._position(node.start_mark)
+        )
         if isinstance(node, MappingNode):
             return {
                 name: self._build(value, (*path, name), key)
@@ -173,8 +175,8 @@ class _Reader:
         value = self.yaml.constructor.construct_object(node)
         return spelled(value, node.value) if keep_spelling else value
 
-    def _position(self, mark: Any) -> Position:
-        return Position(self.file, mark.line + 1, mark.column + 1)
+    def _position(self, mark: Any) -> Location:
+        return Location(self.file, mark.line + 1, mark.column + 1)
 
     def _report(self, mark: Any, message: str, hint: str | None) -> None:
         self.findings.add(Diagnostic(self._position(mark), "error", message, hint))

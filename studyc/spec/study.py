@@ -1,9 +1,7 @@
 """The study file as frozen models. Their docstrings are the reference and the JSON Schema."""
 
-import codecs
 from collections.abc import Collection
-from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import (
     AfterValidator,
@@ -11,57 +9,38 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PlainValidator,
-    PositiveInt,
     model_validator,
 )
 
+from studyc.core.registry import registered
+from studyc.spec.analyses import Analysis, Intervention, Probe
 from studyc.spec.concept import Concept, concept_fields
+from studyc.spec.examples import Examples
 from studyc.spec.fields import (
     AnswerText,
-    ExpressionText,
     FilePath,
     Invalid,
     Layers,
     Names,
+    PositionText,
     Section,
     Several,
-    Site,
     Template,
-    Values,
     one_of,
     one_or_more,
 )
-from studyc.spec.probes import AnyProbe, CentroidProbe, Intervention, Probe
 from studyc.spec.thresholds import Thresholds
 
-Keep = Literal["correct", "all", "correct_in_all"]
-FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet"]
+KeepChoice = Literal["correct", "all", "correct_in_all"]
+T = TypeVar("T", bound=Thresholds)
 NO_UNIT = "none"
 TAG_PREFIX = "tag:"
-BOARD = "board"
-SQUARES = tuple(tuple(f"{row}{column}" for column in range(1, 9)) for row in "ABCDEFGH")
-
-
-_FORMATS: dict[str, FileFormat] = {f".{name}": name for name in get_args(FileFormat)}
-_FORMATS |= {".tab": "tsv", ".txt": "csv", ".ndjson": "jsonl"}
-_KEYS_OF_FORMATS = {"header": ("csv", "tsv"), "quote": ("csv", "tsv"), "rows_at": ("json",)}
 _NO_CHAT_OPTIONS = {
     *("add_generation_prompt", "chat_template", "continue_final_message", "conversation"),
     *("conversations", "max_length", "messages", "padding", "return_assistant_tokens_mask"),
     *("return_dict", "return_tensors", "self", "fixed_dates", "tokenize", "tokenizer_kwargs"),
     "truncation",
 }
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(codecs.lookup(name).name)
-    except (LookupError, ValueError):
-        raise Invalid(f"unknown encoding `{name}`", "try utf-8, utf-16 or cp1252") from None
-    return name
-
-
-Encoding = Annotated[str, AfterValidator(_encoding)]
 
 
 def _folder_name(name: str) -> str:
@@ -86,97 +65,20 @@ Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=f
 
 
 class Split(Section):
-    """What trained probes hold out: shares, or counts, of the groups or games."""
+    """What trained probes hold out: shares, or counts, of the groups or of a stream's sequences."""
 
     by: str | None = None
     """A column or concept whose groups stay together. By default, each concept's units."""
     validation: Amount | None = None
-    """Decides when training stops. By default a tenth, and at most 512 games."""
+    """Decides when training stops. By default a tenth, and at most 512 sequences of a stream."""
     test: Amount | None = None
-    """Gives the scores. By default a fifth, and at most 1,000 games."""
+    """Gives the scores. By default a fifth, and at most 1,000 sequences of a stream."""
 
     @model_validator(mode="after")
     def _leaves_some(self) -> Self:
         if sum(part for part in (self.validation, self.test) if isinstance(part, float)) >= 1:
             raise Invalid("`validation` and `test` leave nothing to train on", "lower them")
         return self
-
-
-class Othello(Section):
-    """Games of Othello. Each position is an example, and carries the concept `board`."""
-
-    games: Annotated[int, Field(ge=3, le=100_000_000)] | None = None
-    """The number of random games, held-out ones included."""
-    file: FilePath | None = None
-    """A PGN file, or a file with a game such as `f5d6c3...` in each row."""
-    encoding: Encoding = "utf-8"
-    """The encoding of that file."""
-    boards: Literal["played", "independent"] = "played"
-    """`independent` draws each square's colour at random, for a `synthetic` model."""
-    labels: Literal["mover", "parity"] = "mover"
-    """Whose discs are `current`: the next mover's, or as if nobody had ever passed."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        one_of({"games": self.games, "file": self.file}, "`othello`")
-        return self
-
-
-class Examples(Section):
-    """Where a task's examples come from: one of `grid`, `rows`, `file` and `othello`."""
-
-    grid: Annotated[dict[str, Values], Field(min_length=1)] | None = None
-    """Every combination of these values, the last key fastest. `0..99` includes both ends."""
-    rows: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None
-    """A mapping of columns to values for each example. A value may be a list or a mapping."""
-    file: FilePath | None = None
-    """A CSV, TSV, JSON, JSON Lines or Parquet file."""
-    othello: Othello | None = None
-    """Games of Othello, which take none of the keys below."""
-    format: FileFormat | None = None
-    """`csv`, `tsv`, `json`, `jsonl` or `parquet`. By default, from the file's extension."""
-    header: Names = ()
-    """The column names of a CSV or TSV file that has none."""
-    quote: Literal["none", '"', "'"] | None = None
-    """What encloses a cell: `"` by default. `none` where quotation marks are ordinary text."""
-    rows_at: str | None = None
-    """The key of a JSON object that holds the rows. By default, the only one that holds objects."""
-    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
-    """The separator of a CSV file. By default, the comma, semicolon or tab of its header."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark of a CSV file."""
-    encoding: Encoding = "utf-8"
-    """The encoding of a text file."""
-    text: Names = ()
-    """Columns to read as text though they look like numbers, such as versions."""
-    columns: dict[str, ExpressionText] = {}
-    """Helper columns, each an expression."""
-    where: ExpressionText | None = None
-    """Keeps the examples for which this is true."""
-    sample: PositiveInt | None = None
-    """Then keeps a seeded random subset of this size."""
-    store: Literal["all", "used"] = "all"
-    """Which columns the database keeps: `all`, or only those that the study reads."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        sources = ("grid", "rows", "file", "othello")
-        one_of({name: getattr(self, name) for name in sources}, "`examples`")
-        if self.othello and (idle := self.model_fields_set - set(sources)):
-            raise Invalid(f"`{min(idle)}` has no meaning beside `othello`", "remove it")
-        if self.format is not None and self.file is None:
-            raise Invalid("`format` has no meaning without a `file`", "remove it")
-        for key, formats in _KEYS_OF_FORMATS.items():
-            if getattr(self, key) and self.file_format not in formats:
-                hint = "remove it, or state the file's `format`"
-                raise Invalid(f"`{key}` is only for a {' or '.join(formats)} file", hint)
-        if self.delimiter is not None and self.delimiter == self.quote:
-            raise Invalid("`delimiter` and `quote` are the same character", "change one")
-        return self
-
-    @property
-    def file_format(self) -> FileFormat | None:
-        return self.format or _FORMATS.get(PurePath(self.file or "").suffix.lower())
 
 
 class Task(Section):
@@ -206,12 +108,12 @@ class Task(Section):
     """`auto` settles the space before an answer; `exact` takes the answer as written."""
     match: Literal["whole", "prefix"] = "whole"
     """`whole` also asks that the next token does not extend the answer (12 is not 123)."""
-    keep: Keep | None = None
+    keep: KeepChoice | None = None
     """Which examples to analyse: by default `correct` where there is an answer, else `all`."""
     single_token: bool = False
     """Keeps only examples whose answer is one token in every model of the task."""
-    read_at: Annotated[Several[Site], Field(min_length=1), one_or_more(str)] = ("last",)
-    """Where to read and edit: `last`, `field:NAME` or `answer:INDEX`. Games have only `all`."""
+    read_at: Annotated[Several[PositionText], Field(min_length=1), one_or_more(str)] = ("last",)
+    """Where to read and edit: `last`, `field:NAME` or `answer:INDEX`. A stream has only `all`."""
     unit: str | None = None
     """The column whose rows are not independent, or `none`. By default, inferred by concept."""
     split: Split = Split()
@@ -230,10 +132,11 @@ class Task(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _games_bring_their_board(cls, data: Any) -> Any:
+    def _a_stream_brings_its_concept(cls, data: Any) -> Any:
         examples = data.get("examples") if isinstance(data, dict) else None
-        if isinstance(examples, dict) and examples.get("othello") is not None:
-            return {"read_at": "all", "concepts": {BOARD: {"roles": SQUARES}}} | data
+        for key, source in registered("sources").items() if isinstance(examples, dict) else ():
+            if data["examples"].get(key) is not None:
+                return {"read_at": "all", "concepts": source.concepts} | data
         return data
 
     def concepts_among(self, selectors: tuple[str, ...] | None) -> list[str]:
@@ -259,7 +162,7 @@ class Model(Section):
     """A language model, activations stored by another tool, or a synthetic baseline."""
 
     source: str | None = None
-    """A name on the Hugging Face hub, a folder, or a checkpoint file of OthelloGPT."""
+    """A name on the Hugging Face hub, a folder, or a checkpoint file that a model adapter reads."""
     activations: FilePath | None = None
     """An `.npz` or `.safetensors` file: an array per layer number, a row per example."""
     synthetic: Synthetic | None = None
@@ -301,15 +204,22 @@ class Study(Section):
     """The models by name."""
     tasks: dict[str, Task]
     """The tasks by name."""
-    probes: dict[str, AnyProbe]
+    probes: dict[str, Probe]
     """The probes by name."""
     interventions: dict[str, Intervention] = {}
     """The interventions by name."""
     thresholds: Thresholds = Thresholds()
     """The numbers of the methods."""
 
+    @property
+    def analyses(self) -> list[tuple[str, Analysis]]:
+        return [*self.probes.items(), *self.interventions.items()]
+
+    def tasks_named(self, names: tuple[str, ...] | None) -> list[str]:
+        return _chosen(self.tasks, names)
+
     def tasks_of(self, model: str) -> list[str]:
-        return _chosen(self.tasks, self.models[model].tasks)
+        return self.tasks_named(self.models[model].tasks)
 
     def models_of(self, task: str) -> list[str]:
         return [model for model in self.models if task in self.tasks_of(model)]
@@ -347,19 +257,11 @@ class Study(Section):
         probes = (
             probe for name in self.tasks[task].concepts for probe in self.probes_of(task, name)
         )
-        return not all(isinstance(probe, CentroidProbe) for probe in probes)
+        return any(probe.holds_out for probe in probes)
 
-    def edited_by(self, probe: Probe) -> list[tuple[str, str, str]]:
-        """The (model, task, concept) that an intervention can edit through a probe."""
-        return [
-            (model, task, concept)
-            for model, task in self.pairs_of(probe)
-            for concept in self.concepts_of(probe, task)
-            if self.models[model].source and self.tasks[task].concepts[concept].roles
-        ]
-
-    def thresholds_of(self, task: str) -> Thresholds:
-        return self.thresholds.overridden_by(self.tasks[task].thresholds)
+    def thresholds_of(self, task: str, kind: type[T]) -> T:
+        """A study's thresholds are of every plugin's `kind` at once."""
+        return cast(T, self.thresholds.overridden_by(self.tasks[task].thresholds))
 
 
 def counterpart(name: str, names: Collection[str]) -> str | None:

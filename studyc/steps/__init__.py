@@ -1,4 +1,1 @@
-"""One module per kind of step: it reads artifacts, calls a method, and returns an artifact.
-
-Importing a step imports no torch; running one may.
-"""
+"""The steps from examples to activations, which all analyses share. None imports torch early."""

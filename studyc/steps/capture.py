@@ -1,15 +1,16 @@
 """One pass over a task's examples grades the answers and captures every layer asked for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Batch, Context, Cost, ModelStep, Row, Step, vanished
 from studyc.models.queries import Tokens
 from studyc.models.tokens import Encoded, tokenizer_for
-from studyc.steps.base import Artifact, Batch, Context, ModelStep, Row, Step, vanished
-from studyc.steps.tokenize import Site, Tokenize, query_for
+from studyc.steps.tokenize import Position, Tokenize, query_for
 
 if TYPE_CHECKING:
     from studyc.models.language_model import Captured
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
 _PAGE_BYTES = 64_000_000
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+class Activations(Step):
+    """Its artifact has `activations`, with a row for each example."""
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(disk=4 * examples * width, is_paged=True)
+
+
 class Forward(ModelStep):
     """Capture is unfiltered, so that a new concept or a stricter `keep` never repeats it."""
 
@@ -37,17 +44,15 @@ class Forward(ModelStep):
             yield step, run.activations(step) if isinstance(step, Capture) else run.grades()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Grade(Forward):
     kind = "grade"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Capture(Forward):
+class Capture(Forward, Activations):
     kind = "capture"
 
+    position: Position
     site: Site
-    layer: int
 
 
 def _own(example: Encoded, predicted: Tokens) -> Tokens:
@@ -68,7 +73,7 @@ class _Run:
         self.graded = [
             step
             for step in steps
-            if not isinstance(step, Capture) or step.site.answer_index is not None
+            if not isinstance(step, Capture) or step.position.answer_index is not None
         ]
         self.examples = self.step.tokens.examples(context)
         self.predicted: list[Tokens] = [()] * len(self.examples)
@@ -80,21 +85,21 @@ class _Run:
 
     def over(self, indices: Sequence[int], steps: Sequence[Forward], share: float) -> None:
         captures = [step for step in steps if isinstance(step, Capture)]
-        sites = list(dict.fromkeys(step.site for step in captures))
-        layers = sorted({step.layer for step in captures})
-        queries = [query_for(self.examples[i], sites, whole=self.step.whole) for i in indices]
+        positions = list(dict.fromkeys(step.position for step in captures))
+        sites = sorted({step.site for step in captures})
+        queries = [query_for(self.examples[i], positions, whole=self.step.whole) for i in indices]
         everywhere = set.intersection(*map(self._saved, steps))
         done = {place for place, index in enumerate(indices) if index in everywhere}
         self.context.advance(share * len(done) / len(indices))
 
         model, held = self.context.model(self.step.weights), list["Captured"]()
-        for batch in model.capture(queries, layers, score=bool(self.graded), done=done):
+        for batch in model.capture(queries, sites, score=bool(self.graded), done=done):
             held.append(batch)
             size = len(held) * sum(rows.nbytes for rows in batch.activations.values())
             if size > _PAGE_BYTES or self.context.should_save():
-                self._save(held, indices, steps, sites)
+                self._save(held, indices, steps, positions)
             self.context.advance(share * len(batch.members) / len(indices))
-        self._save(held, indices, steps, sites)
+        self._save(held, indices, steps, positions)
 
         for page in self._pages(steps[0]):
             self.paths.add(page.row("page")["path"])
@@ -177,7 +182,7 @@ class _Run:
         held: list["Captured"],
         indices: Sequence[int],
         steps: Sequence[Forward],
-        sites: list[Site],
+        positions: list[Position],
     ) -> None:
         members = [indices[member] for batch in held for member in batch.members]
         scores = [score for batch in held for score in batch.scores]
@@ -186,7 +191,10 @@ class _Run:
             arrays = {"members": np.array(members)}
             tables: dict[str, list[Row]] = {"page": [{"round": self.round, "path": held[0].path}]}
             if isinstance(step, Capture):
-                parts = [batch.activations[step.layer][:, sites.index(step.site)] for batch in held]
+                parts = [
+                    batch.activations[step.site][:, positions.index(step.position)]
+                    for batch in held
+                ]
                 arrays["activations"] = np.concatenate(parts)
             if step in self.graded:
                 pairs = zip(members, scores, strict=True)

@@ -1,15 +1,16 @@
 """Stores a concept's values, so that cells are keyed by them and not by their definition."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from studyc.steps.base import Artifact, Context, Step
-from studyc.tasks.concepts import EMPTY, Coding
+from studyc.core.arrays import Ints
+from studyc.core.steps import Artifact, Context, Step
+from studyc.data.concepts import EMPTY, Coding
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Concept(Step):
+class StoreConcept(Step):
     kind = "concept"
 
     coding: Coding
@@ -26,3 +27,28 @@ class Concept(Step):
             for index, label in enumerate(labels)
         ]
         return Artifact({"codes": codes}, {"concept_values": rows})
+
+
+class StoreUnits(Step):
+    """Stores which examples belong together, so that each cell's key need not hash them."""
+
+    kind = "units"
+    batched_over = ("unit",)
+
+    codes: Ints
+
+    def compute(self, context: Context) -> Artifact:
+        return Artifact({"units": self.codes})
+
+
+class StoreTarget(Step):
+    """Stores a target, so that probes are keyed by it and not by its definition."""
+
+    kind = "values"
+    batched_over = ("concept", "form")
+
+    values: NDArray[Any]
+    present: NDArray[np.bool_]
+
+    def compute(self, context: Context) -> Artifact:
+        return Artifact({"values": self.values, "present": self.present})

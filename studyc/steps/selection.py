@@ -1,28 +1,26 @@
 """Which examples a model's cells keep, and which of those share an activation."""
 
 import json
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.methods.arrays import LEFT_OUT, Ints
+from studyc.core.arrays import LEFT_OUT, number_distinct
+from studyc.core.steps import Artifact, Context, Cost, Row, Step, warning
+from studyc.data.prompts import Answer
+from studyc.data.table import Table, plain
 from studyc.models.tokens import Encoded
-from studyc.steps.base import Artifact, Context, Row, Step, warning
 from studyc.steps.capture import Grade
-from studyc.steps.cautions import first_token_message
-from studyc.steps.tokenize import Site, Tokenize
-from studyc.tasks.prompts import Answer
-from studyc.tasks.table import Table, plain
+from studyc.steps.tokenize import Position, Tokenize
 
+_EXAMPLE = 1000  # bytes of its row, tokens and grade
 _NOTHING_CORRECT_HINT = (
     "`studyc plan` shows the tokens; mend the prompt or `answer`, try `chat: true` or "
     "`match: prefix`, or analyse wrong answers too with `keep: all`"
 )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Keep(Step):
     kind = "keep"
 
@@ -61,6 +59,9 @@ class Keep(Step):
         reason = problems[0]["message"] if problems else None
         return Artifact({"kept": kept}, {"examples": rows, "warnings": problems}, reason)
 
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(disk_at_most=examples * _EXAMPLE + 4 * sum(map(len, self.texts or ())))
+
     def _grades(self, grade: Grade, eligible: NDArray[np.bool_], context: Context) -> list[Row]:
         """Under `single_token`, an answer that the model respelled into several is wrong."""
         rows = context.read(grade).tables["_grades"]
@@ -85,27 +86,28 @@ class Keep(Step):
         )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Select(Step):
-    """Examples that agree up to the site share their activation there, and so a row."""
+    """Examples that agree up to the position share their activation there, and so a row."""
 
     kind = "select"
 
     keep: Keep
     tokens: Tokenize
     grade: Grade | None
-    site: Site
+    position: Position
 
     def compute(self, context: Context) -> Artifact:
         keep, examples = context.read(self.keep), self.tokens.examples(context, self.grade)
         kept = keep.arrays["kept"]
-        reaches = np.array(list(map(self.site.exists_in, examples)))
+        reaches = np.array(list(map(self.position.exists_in, examples)))
         row_of = np.full(len(examples), LEFT_OUT)
         chosen = [examples[index] for index in np.flatnonzero(kept & reaches)]
-        row_of[kept & reaches] = number_distinct(map(self.site.prefix, chosen))
-        problems, first = [], count_first_tokens(self.site, chosen)
+        row_of[kept & reaches] = number_distinct(map(self.position.prefix, chosen))
+        problems, first = [], count_first_tokens(self.position, chosen)
         if lacking := np.count_nonzero(kept & ~reaches):
-            what = "answers are too short" if self.site.field_index is None else "fields are empty"
+            what = (
+                "answers are too short" if self.position.field_index is None else "fields are empty"
+            )
             problems.append(warning(f"{lacking:,} {what} for this position, and are left out"))
         if first:
             problems.append(warning(first_token_message(first)))
@@ -113,15 +115,18 @@ class Select(Step):
         return Artifact({"row_of": row_of}, tables, keep.reason)
 
 
-def count_first_tokens(site: Site, examples: Iterable[Encoded]) -> int:
-    return sum(site.exists_in(example) and site.position(example) == 0 for example in examples)
+def count_first_tokens(position: Position, examples: Iterable[Encoded]) -> int:
+    return sum(
+        position.exists_in(example) and position.index_in(example) == 0 for example in examples
+    )
 
 
 def _shown(answer: Answer) -> str:
     return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
-def number_distinct(keys: Iterable[Hashable]) -> Ints:
-    """Numbers keys in order of first appearance."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+def first_token_message(count: int) -> str:
+    return (
+        f"{count:,} examples are read at the model's first position, whose activation is often "
+        "many times longer than any other; `bos: true` puts a start token there"
+    )

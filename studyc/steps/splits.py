@@ -1,36 +1,34 @@
 """What is held out from trained probes. No activation lies on both sides of a split."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
-from studyc.methods.arrays import LEFT_OUT, Ints, draws
-from studyc.steps.base import Artifact, Context, Inputs, Step
+from studyc.core.arrays import LEFT_OUT, Ints, random_stream
+from studyc.core.steps import Artifact, Context, Inputs, Step
+from studyc.data.splits import PARTS, Part, assign_parts, join_groups, part_sizes
+from studyc.data.streams import Stream
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Site, Tokenize
-from studyc.tasks.othello.collection import Collection
-from studyc.tasks.splits import PARTS, Part, assign_parts, join_groups, part_sizes
+from studyc.steps.tokenize import Position, Tokenize
 
 
-@dataclass(frozen=True, eq=False)
 class Prefixes(Inputs):
-    """The tokens up to a site, which are all that its activation depends on."""
+    """The tokens up to a position, which are all that its activation depends on."""
 
     tokens: Tokenize
     grade: Grade | None
-    site: Site
+    position: Position
 
     def read(self, context: Context) -> Iterable[bytes]:
         for index, example in enumerate(self.tokens.examples(context, self.grade)):
             # An example without an activation repeats no other.
-            there = self.site.exists_in(example)
-            yield np.array(self.site.prefix(example)).tobytes() if there else b"%d" % index
+            there = self.position.exists_in(example)
+            yield np.array(self.position.prefix(example)).tobytes() if there else b"%d" % index
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Split(Step):
+class DrawSplit(Step):
     """It comes before `keep`, so that models which tokenise alike hold out the same examples."""
 
     kind = "split"
@@ -69,7 +67,7 @@ class Split(Step):
             )
         if self.all_tested or reason:
             sizes = {"train": 0, "validation": 0, "test": count}
-        parts = assign_parts(groups, sizes, draws(self.seed, "split"), self.strata)
+        parts = assign_parts(groups, sizes, random_stream(self.seed, "split"), self.strata)
         rows = [
             {"example": row, "split": PARTS[p]} for row, p in zip(self.rows, parts, strict=True)
         ]
@@ -78,11 +76,10 @@ class Split(Step):
         return Artifact(arrays, {self.table: [] if reason else rows}, reason)
 
 
-@dataclass(frozen=True, eq=False)
-class Share(Inputs):
+class Parts(Inputs):
     """Some parts of a task's examples."""
 
-    split: Split
+    split: DrawSplit
     parts: tuple[Part, ...]
 
     def members(self, context: Context) -> Ints:
@@ -97,28 +94,25 @@ class Share(Inputs):
         return context.read(self.split).arrays["identities"][self.members(context)]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Unseen(Step):
-    """Marks the positions of some games whose board occurs in none of some others.
+    """Marks the positions of some sequences that occur in none of some others.
 
-    Games that are split whole still share their openings, and with them their activations.
+    Sequences that are split whole still share their openings, and with them their activations.
     """
 
     kind = "unseen"
     batched_over = ("parts",)
-
-    games: Collection
+    stream: Stream[Any]
     parts: tuple[Part, ...]
-    others: Collection
+    others: Stream[Any]
     other_parts: tuple[Part, ...]
 
     def compute(self, context: Context) -> Artifact:
         identify = self.others.identities
-        boards = np.concatenate([identify(games) for games in self.games.batches(self.parts)])
-        distinct, position_of = np.unique(boards, return_inverse=True)
+        own = np.concatenate(list(map(identify, self.stream.batches(self.parts))))
+        distinct, position_of = np.unique(own, return_inverse=True)
         seen = np.zeros(len(distinct), dtype=bool)
-        for games in self.others.batches(self.other_parts):
-            met = identify(games)
-            places = np.searchsorted(distinct, met).clip(max=len(distinct) - 1)
-            seen[places[distinct[places] == met]] = True
+        for theirs in map(identify, self.others.batches(self.other_parts)):
+            places = np.searchsorted(distinct, theirs).clip(max=len(distinct) - 1)
+            seen[places[distinct[places] == theirs]] = True
         return Artifact({"fresh": ~seen[position_of]})

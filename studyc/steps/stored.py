@@ -1,15 +1,13 @@
 """Takes one layer of stored activations in, in place of a capture and a selection."""
 
-from dataclasses import dataclass
-
-from studyc.methods.strict.units import twins
+from studyc.core.arrays import number_distinct
+from studyc.core.steps import Artifact, Context
+from studyc.core.twins import twins
 from studyc.models.stored import StoredActivations
-from studyc.steps.base import Artifact, Context, Step
-from studyc.steps.selection import number_distinct
+from studyc.steps.capture import Activations
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Import(Step):
+class Import(Activations):
     kind = "import"
 
     file: StoredActivations

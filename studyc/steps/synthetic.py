@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.methods.arrays import LEFT_OUT, draws
-from studyc.steps.base import Artifact, Context, Step
-from studyc.steps.selection import number_distinct
-from studyc.tasks.targets import Structure, Target
+from studyc.core.arrays import LEFT_OUT, number_distinct, random_stream
+from studyc.core.steps import Artifact, Context
+from studyc.data.targets import Structure, Target
+from studyc.steps.capture import Activations
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,13 @@ class RandomCode:
         A filler's vectors go by its meaning, so every task has the same ones.
         """
         shape = len(structure.roles), self.width
-        drawn = [draws(self.seed, "code", each).normal(size=shape) for each in structure.meanings]
+        drawn = [
+            random_stream(self.seed, "code", each).normal(size=shape) for each in structure.meanings
+        ]
         return np.asarray(np.stack(drawn, axis=1) / np.sqrt(shape[0]), dtype=np.float32)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Synthesize(Step):
+class Synthesize(Activations):
     """Stands in for a capture and a selection."""
 
     kind = "synthesize"

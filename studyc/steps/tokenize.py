@@ -7,13 +7,13 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
+from studyc.core.steps import Artifact, Context, Row, Step, warning
+from studyc.data.prompts import Answer, Prompts
 from studyc.errors import UserError
 from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
 from studyc.models.queries import Query, Tokens
 from studyc.models.tokens import NO_TOKEN, Encoded, tokenizer_for
-from studyc.steps.base import Artifact, Context, Row, Step, warning
-from studyc.tasks.prompts import Answer, Prompts
 
 _MERGES = {
     "space": (
@@ -27,7 +27,6 @@ _MERGES = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Tokenize(Step):
     kind = "tokenize"
 
@@ -87,21 +86,21 @@ class Tokenize(Step):
 
 
 @dataclass(frozen=True)
-class Site:
+class Position:
     """Where activations are read and changed. With neither index, the prompt's last token."""
 
     field_index: int | None = None
     answer_index: int | None = None
 
     @classmethod
-    def parse(cls, text: str, tokens: Tokenize) -> "Site":
+    def parse(cls, text: str, tokens: Tokenize) -> "Position":
         kind, _, name = text.partition(":")
         if kind == "field":
             return cls(field_index=list(tokens.prompts.field_ends).index(name))
         return cls(answer_index=int(name)) if kind == "answer" else cls()
 
     def answer_offset(self, example: Encoded) -> int | None:
-        """The answer token that the site predicts (elsewhere the first); None if there is none."""
+        """The answer token that is predicted here (elsewhere the first); None if there is none."""
         index, length = self.answer_index, len(example.answer)
         if index is None:
             return 0
@@ -112,14 +111,14 @@ class Site:
             return example.fields[self.field_index] != NO_TOKEN
         return self.answer_offset(example) is not None
 
-    def position(self, example: Encoded) -> int:
+    def index_in(self, example: Encoded) -> int:
         if self.field_index is not None:
             return max(0, example.fields[self.field_index])
         return len(example.prompt) - 1 + (self.answer_offset(example) or 0)
 
     def prefix(self, example: Encoded) -> Tokens:
         """The tokens that the activation here depends on."""
-        return (example.prompt + example.answer)[: self.position(example) + 1]
+        return (example.prompt + example.answer)[: self.index_in(example) + 1]
 
     def remaining(self, example: Encoded) -> Tokens:
         """The part of the answer that an edit here can still change."""
@@ -128,7 +127,7 @@ class Site:
     def patched(self, recipient: Encoded, donor: Encoded, *, whole: bool) -> Query:
         """The recipient up to here, then what the donor's answer has from here on."""
         context = recipient.prompt + recipient.answer[: self.answer_offset(recipient)]
-        return Query(context, self.remaining(donor), (self.position(recipient),), whole)
+        return Query(context, self.remaining(donor), (self.index_in(recipient),), whole)
 
 
 def examples_in(artifact: Artifact) -> list[Encoded]:
@@ -140,9 +139,9 @@ def examples_in(artifact: Artifact) -> list[Encoded]:
     ]
 
 
-def query_for(example: Encoded, sites: list[Site], *, whole: bool) -> Query:
-    positions = tuple(site.position(example) for site in sites)
-    return Query(example.prompt, example.answer, positions, whole and bool(example.answer))
+def query_for(example: Encoded, positions: list[Position], *, whole: bool) -> Query:
+    indices = tuple(position.index_in(example) for position in positions)
+    return Query(example.prompt, example.answer, indices, whole and bool(example.answer))
 
 
 def _merge_warnings(examples: list[Encoded]) -> list[Row]:

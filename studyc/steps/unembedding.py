@@ -1,31 +1,29 @@
 """The unembedding of each example's answer token, which the `answer` setting removes."""
 
-from dataclasses import dataclass
 from functools import cache
 from itertools import dropwhile, takewhile
 
 import numpy as np
 
+from studyc.core.steps import Artifact, Context, ModelStep
 from studyc.models.tokens import tokenizer_for
-from studyc.steps.base import Artifact, Context, ModelStep
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Site, Tokenize
+from studyc.steps.tokenize import Position, Tokenize
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Unembedding(ModelStep):
     kind = "unembedding"
 
     tokens: Tokenize
     grade: Grade
-    site: Site
+    position: Position
 
     def compute(self, context: Context) -> Artifact:
         examples = self.tokens.examples(context, self.grade)
         decode = cache(tokenizer_for(self.weights.checkpoint).decode)
         answers = [
             tuple(dropwhile(lambda token: not decode((token,)).strip(), rest[:-1])) + rest[-1:]
-            for rest in map(self.site.remaining, examples)
+            for rest in map(self.position.remaining, examples)
         ]
         # What every answer begins with tells none from another, so its removal would show nothing.
         distinct = set(answers)

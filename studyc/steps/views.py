@@ -1,20 +1,17 @@
 """The data of a cell, as the stages read it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from studyc.methods.arrays import LEFT_OUT, Floats, Ints
-from studyc.methods.cells import Cell, form_cell, unit_rows, without_directions
-from studyc.spec.probes import Setting
-from studyc.steps.base import Context, Inputs, Step
-from studyc.steps.concept import Concept
+from studyc.core.arrays import LEFT_OUT, Floats, Ints, unit_rows
+from studyc.core.cells import CellRows, form_cell, without_directions
+from studyc.core.steps import Context, Inputs, Step
+from studyc.spec.fields import Setting
+from studyc.steps.concept import StoreConcept
 from studyc.steps.unembedding import Unembedding
 
 _ROWS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True, eq=False)
 class View(Inputs):
     """One layer's activations under one setting: a row for each distinct activation kept."""
 
@@ -47,17 +44,16 @@ class View(Inputs):
         return x
 
 
-@dataclass(frozen=True, eq=False)
 class CellData(Inputs):
     view: View
-    concept: Concept
+    concept: StoreConcept
     min_examples_per_value: int
 
-    def form(self, context: Context) -> Cell:
+    def form(self, context: Context) -> CellRows:
         codes = context.read(self.concept).arrays["codes"]
         return form_cell(codes, self.view.row_of(context), self.min_examples_per_value)
 
-    def values(self, context: Context, cell: Cell) -> tuple[list[str], Floats | None]:
+    def values(self, context: Context, cell: CellRows) -> tuple[list[str], Floats | None]:
         """The labels of the cell's values, and their positions if they have an order."""
         rows = [context.read(self.concept).tables["concept_values"][i] for i in cell.values]
         positions = [row["position"] for row in rows]
@@ -68,12 +64,7 @@ class CellData(Inputs):
         rows = context.read(self.concept).tables["concept_values"]
         return float(np.ptp([row["position"] for row in rows]))
 
-    def project(self, context: Context, cell: Cell, onto: Floats) -> Floats:
+    def project(self, context: Context, cell: CellRows, onto: Floats) -> Floats:
         """The cell's centred rows times `onto`."""
         z = (self.view.matrix(context) @ onto)[cell.rows]
         return np.asarray(z - z.mean(axis=0))
-
-
-def leading_axes(points: Floats) -> list[dict[str, float]]:
-    """The first three coordinates of each point, as the columns x, y and z."""
-    return [dict(zip("xyz", point, strict=False)) for point in points[:, :3].tolist()]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from huggingface_hub import errors
 
+from studyc.analyses.centroid.steps.shape import FitShapes
 from studyc.api.starting import examples
-from studyc.steps.shape import Shape
 from tests.support import assert_refused, built_study, changed, planted_study, write_study
 
 
@@ -126,7 +126,7 @@ def test_a_held_database_loses_no_work(cli, tmp_path, built_model):
 
 
 def test_an_interrupt_exits_with_130_and_is_recorded(cli, tmp_path, built_model, monkeypatch):
-    monkeypatch.setattr(Shape, "compute", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(FitShapes, "compute", Mock(side_effect=KeyboardInterrupt))
     assert cli("run", write_study(tmp_path, built_study(built_model)))[0] == 130
     assert "interrupted" in cli("sql", "runs/built", "SELECT status FROM runs")[1]
 

@@ -85,7 +85,7 @@ def test_two_local_workers_give_the_results_of_one_process(local, tmp_path):
 
 def test_a_worker_that_is_killed_in_a_step_changes_no_result(local, scheduler, tmp_path):
     def die_in_a_causal_step():
-        from studyc.steps.causal_use import CausalUse
+        from studyc.analyses.centroid.steps.causal_use import CausalUse
 
         def run(*arguments, plain=CausalUse.run):
             for result in plain(*arguments):

@@ -6,10 +6,12 @@ import torch
 
 import studyc
 from benchmarks.architectures import OUTCOMES, judge
-from studyc.engine import workbench
-from studyc.methods.trained.learners import LEARNERS
-from studyc.methods.trained.readout import Design
-from studyc.methods.trained.rule import TrainingRule
+from benchmarks.tiny import sites
+from studyc.analyses.trained.methods.learners import LEARNERS
+from studyc.analyses.trained.methods.readout import ProbeDesign
+from studyc.analyses.trained.methods.rule import TrainingRule
+from studyc.core.sites import Site
+from studyc.engine import executor
 from studyc.models.language_model import LanguageModel
 from tests.devices.simulated import simulated_device
 from tests.models.test_paths import MILD, make_queries
@@ -54,10 +56,10 @@ def test_each_path_gives_the_cpus_single_prompts(device, name):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_is_packed_and_stays_near_full_precision(device, dtype):
     def captured(module):
-        batches = list(LanguageModel(module).capture(make_queries(), [3], score=True))
+        batches = list(LanguageModel(module).capture(make_queries(), sites([3]), score=True))
         assert {batch.path for batch in batches} == {"packed"}
         order = np.argsort([member for batch in batches for member in batch.members])
-        return np.concatenate([batch.activations[3][:, 0] for batch in batches])[order]
+        return np.concatenate([batch.activations[Site(3)][:, 0] for batch in batches])[order]
 
     full = captured(tiny_model("llama", scale=MILD))
     half = captured(tiny_model("llama", scale=MILD).to(device, dtype))
@@ -69,7 +71,7 @@ def test_a_learner_fits_and_resumes_there(device, fit):
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(60, 5, generator=generator)
     y = x[:, :1] if fit == "ridge" else (x[:, :1] > 0).long()
-    design = Design(fit, 1, 1 if fit == "ridge" else 2, bias=True, standardize=True)
+    design = ProbeDesign(fit, 1, 1 if fit == "ridge" else 2, bias=True, standardize=True)
 
     def weights(place):
         def start():
@@ -79,7 +81,7 @@ def test_a_learner_fits_and_resumes_there(device, fit):
         if state := learner.state():
             (learner := start()).restore(state)
         learner.learn(x.to(place), y.to(place))
-        learner.review(x.to(place), y.to(place), epoch_ends=True)
+        learner.validate(x.to(place), y.to(place), epoch_ends=True)
         return learner.readout().weights
 
     np.testing.assert_allclose(weights(device), weights("cpu"), atol=1e-4)
@@ -105,7 +107,7 @@ def games(model, folder):
 def test_a_whole_run_gives_the_cpus_tables(
     device, make, built_model, tmp_path, monkeypatch, no_report
 ):
-    monkeypatch.setattr(workbench, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
     study = make(built_model, tmp_path)
     there, here = (
         all_tables(studyc.run(study, out=tmp_path / str(i), device=name).folder)

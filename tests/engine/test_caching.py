@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import studyc
+from studyc.core.steps import Artifact
 from studyc.engine import cache
-from studyc.steps.base import Artifact
 from tests.support import built_study, changed, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"

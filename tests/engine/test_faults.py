@@ -14,9 +14,9 @@ import pytest
 from safetensors.numpy import load_file
 
 import studyc
+from studyc.analyses.centroid.steps.shape import FitShapes
 from studyc.engine.progress import Progress
 from studyc.results import database
-from studyc.steps.shape import Shape
 from tests.support import all_tables, assert_refused, built_study, changed, write_study
 
 
@@ -126,7 +126,7 @@ def test_a_cache_that_is_deleted_during_a_run(study, out, assert_recovers, kind)
 
 def test_a_failing_step_stops_only_what_needs_it(cli, study, out, assert_recovers, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Shape, "compute", Mock(side_effect=ZeroDivisionError("planted")))
+        patch.setattr(FitShapes, "compute", Mock(side_effect=ZeroDivisionError("planted")))
         status, _, err = cli("run", study, "--out", out)
     assert status == 1
     assert "ZeroDivisionError: planted" in err
@@ -198,7 +198,7 @@ def test_activations_that_change_during_a_run_are_not_either(built_model, tmp_pa
         studyc.run(study, out=tmp_path / "out", progress=rewrite)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Shape, "compute"), (database, "_insert")])
+@pytest.mark.parametrize(("owner", "name"), [(FitShapes, "compute"), (database, "_insert")])
 def test_an_interrupt_that_a_library_disguises(cli, study, out, monkeypatch, owner, name):
     def disguise(*_):
         with suppress(KeyboardInterrupt):

@@ -16,8 +16,8 @@ from docs.generate import SECTIONS
 from studyc.api.preparing import prepare, read
 from studyc.engine.keys import key_of, recipe_of
 from studyc.models.devices import Hardware
-from studyc.spec.thresholds import Thresholds
-from studyc.steps.concept import Concept
+from studyc.spec.composing import thresholds_model
+from studyc.steps.concept import StoreConcept
 from tests.support import built_study, changed, full_study, mingpt_state, write_study
 
 READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
@@ -146,13 +146,13 @@ EDITS = [
     ("TprProbe.column_dim", "probes.board.column_dim", 3, "train"),
     ("TprProbe.filler_dim", "probes.tpr.filler_dim", 2, "train"),
     ("TprProbe.compare_to", "probes.tpr.compare_to", None, "-"),
-    ("Intervention.probes", "interventions.edit.probes", ["linear"], "steer"),
-    ("Intervention.layers", "interventions.squares.layers", [0], "steer"),
-    ("Intervention.roles_changed", "interventions.edit.roles_changed", 2, "steer"),
-    ("Intervention.scales", "interventions.edit.scales", [2, 1], ""),
-    ("Intervention.scales", "interventions.edit.scales", [1, 3], "steer"),
-    ("Intervention.relative", "interventions.edit.relative", True, "steer"),
-    ("Intervention.examples", "interventions.edit.examples", 5, "steer"),
+    ("EditIntervention.probes", "interventions.edit.probes", ["linear"], "steer"),
+    ("EditIntervention.layers", "interventions.squares.layers", [0], "steer"),
+    ("EditIntervention.roles_changed", "interventions.edit.roles_changed", 2, "steer"),
+    ("EditIntervention.scales", "interventions.edit.scales", [2, 1], ""),
+    ("EditIntervention.scales", "interventions.edit.scales", [1, 3], "steer"),
+    ("EditIntervention.relative", "interventions.edit.relative", True, "steer"),
+    ("EditIntervention.examples", "interventions.edit.examples", 5, "steer"),
 ]
 # The kinds of step, and the thresholds that they read. Those that none reads are used by views.
 THRESHOLDS = {
@@ -301,10 +301,10 @@ def test_a_field_moves_the_keys_that_read_it(world, field, path, value, kinds):
     assert first_to_move(world, path, value) == set(kinds.split())
 
 
-@pytest.mark.parametrize("name", Thresholds.model_fields)
+@pytest.mark.parametrize("name", thresholds_model().model_fields)
 def test_a_threshold_moves_the_keys_that_read_it(world, name):
     [kinds] = [kinds for kinds, names in THRESHOLDS.items() if name in names.split()]
-    value = getattr(Thresholds(**world[1]["thresholds"]), name)
+    value = getattr(thresholds_model()(**world[1]["thresholds"]), name)
     assert first_to_move(world, f"thresholds.{name}", another(value)) == set(kinds.split())
 
 
@@ -331,7 +331,7 @@ def test_every_field_that_can_change_a_result_has_an_edit_that_does():
 
 def test_a_key_holds_a_dataclasss_type_and_any_mappings_values():
     def key(value):
-        return key_of(recipe_of(Concept(about={}, coding=value), str))
+        return key_of(recipe_of(StoreConcept(about={}, coding=value), str))
 
     first, second = (make_dataclass(name, ["x"])(1) for name in "AB")
     assert key(first) != key(second)
@@ -350,7 +350,7 @@ def test_every_field_is_changed():
 
     fields = {declared(s, name) for s in sections for name in sections[s].model_fields}
     fields -= {declared(*field.split(".")) for field, *_ in EDITS}
-    left = {name for base, name in fields if base is not Thresholds}
+    left = {name for base, name in fields if base is not thresholds_model()}
     whole_sections = {"models", "tasks", "probes", "interventions", "thresholds", "examples"}
     whole_sections |= {"othello", "split", "synthetic", "concepts"}
     assert left == {*whole_sections, "studyc", "type", "revision"}

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import studyc
-from studyc.engine.workbench import Workbench
+from studyc.engine.executor import Executor
 from tests.support import all_tables, assert_refused, built_study, changed, write_study
 
 
@@ -48,10 +48,10 @@ def test_the_good_models_results_are_reported(cli, built_model, broken, tmp_path
     [("shape", "shape"), ("tier", "tier"), ("causal_use", "causally_active")],
 )
 def test_a_cell_keeps_the_claims_that_did_not_fail(built_model, tmp_path, monkeypatch, kind, lost):
-    def run(bench, steps, plain=Workbench._run):
+    def run(bench, steps, plain=Executor._run):
         (Mock(side_effect=MemoryError) if steps[0].kind == kind else plain)(bench, steps)
 
-    monkeypatch.setattr(Workbench, "_run", run)
+    monkeypatch.setattr(Executor, "_run", run)
     with pytest.raises(studyc.UserError, match=r"(?s)out of memory.*partial"):
         studyc.run(built_study(built_model), out=tmp_path)
     rows = studyc.sql(tmp_path, f"SELECT decodable, {lost}, reason FROM verdicts").rows

@@ -3,17 +3,17 @@
 import pytest
 
 import studyc
-from studyc.engine import workbench
+from studyc.analyses.trained.methods.learners import Descent, MeanDifference
+from studyc.engine import executor
 from studyc.engine.cache import Cache
-from studyc.methods.trained.learners import Descent, MeanDifference
 from studyc.models.language_model import LanguageModel
 from tests.support import all_tables, mixed_study, write_study
 
 
 @pytest.fixture(autouse=True)
 def save_at_every_chance(monkeypatch):
-    monkeypatch.setattr(workbench, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(workbench, "_WORK_PER_SAVE", 0)
+    monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(executor, "_WORK_PER_SAVE", 0)
 
 
 class Counter:

@@ -120,17 +120,17 @@ def results_of(study, folder):
     shutil.rmtree(folder / "run", ignore_errors=True)
     ready = prepare(read(write_study(folder, study)), folder / "run", Hardware("cpu", frozenset()))
     pool = LocalPool("cpu", None, Progress())
-    if failure := Runner(ready.plan, ready.ledger, pool, Progress()).run():
+    if failure := Runner(ready.plan, ready.index, pool, Progress()).run():
         raise AssertionError(failure)
     # A run computes one step for each key. Here a second one is computed too, alone.
     keys, results = Counter(), {}
     for step in ready.plan.steps:
-        key, artifact = ready.ledger.keys[step], ready.ledger.read(step)
+        key, artifact = ready.index.keys[step], ready.index.read(step)
         results[step.name] = key, content_of(artifact)
         if keys[key] == 1:
             [(_, again)] = step.run([step], pool._bench)
-            ready.ledger.cache.write("0" * 40, again)
-            again = content_of(ready.ledger.cache.read("0" * 40))
+            ready.index.cache.write("0" * 40, again)
+            again = content_of(ready.index.cache.read("0" * 40))
             assert_tables_close(again, results[step.name][1], path=(step.name,))
         keys[key] += 1
     return results

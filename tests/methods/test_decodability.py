@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from studyc.methods.arrays import LEFT_OUT
-from studyc.methods.cells import form_cell, unit_rows, without_directions
-from studyc.methods.decodability import RankRule, fit_probes
-from studyc.methods.shuffles import null_spectra
+from studyc.analyses.centroid.methods.decodability import RankRule, fit_probes
+from studyc.analyses.centroid.methods.shuffles import null_spectra
+from studyc.core.arrays import LEFT_OUT, unit_rows
+from studyc.core.cells import form_cell, without_directions
 from tests.support import orthonormal, rule
 
 

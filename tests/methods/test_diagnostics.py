@@ -8,12 +8,19 @@ from sklearn.covariance import ledoit_wolf, oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
-from studyc.methods.diagnostics import arrangement, discriminant
-from studyc.methods.diagnostics.covariance import covariances, estimate_covariance
-from studyc.methods.diagnostics.distances import DistanceRule, check_distances
-from studyc.methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
-from studyc.methods.diagnostics.residual import ResidualRule, check_residual
-from studyc.methods.diagnostics.superposition import SuperpositionRule, overlaps, random_angles
+from studyc.analyses.centroid.methods.diagnostics import arrangement, discriminant
+from studyc.analyses.centroid.methods.diagnostics.covariance import covariances, estimate_covariance
+from studyc.analyses.centroid.methods.diagnostics.distances import DistanceRule, check_distances
+from studyc.analyses.centroid.methods.diagnostics.periodicity import (
+    PeriodicityRule,
+    check_periodicity,
+)
+from studyc.analyses.centroid.methods.diagnostics.residual import ResidualRule, check_residual
+from studyc.analyses.centroid.methods.diagnostics.superposition import (
+    SuperpositionRule,
+    overlaps,
+    random_angles,
+)
 from tests.support import circle, orthonormal, planted, rule
 
 

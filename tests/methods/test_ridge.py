@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import studyc
-from studyc.methods.trained.ridge import fit_ridge
+from studyc.analyses.trained.methods.ridge import fit_ridge
 from tests.support import small_study
 
 

@@ -9,14 +9,19 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.covariance import ledoit_wolf, oas
 
-from studyc.methods.arrays import span
-from studyc.methods.dimension import DimensionRule, estimate_dimension
-from studyc.methods.evidence import Groups, NoiseRule, noise_variances
-from studyc.methods.ownership import assess_ownership, remove_related
-from studyc.methods.periods import PeriodRule, accepted_frequency, candidate_periods, periodogram
-from studyc.methods.selection import FitRule, fit_shapes
-from studyc.methods.shape_permutations import score_deals
-from studyc.methods.tiers import TierRule, assess_support, held_out_errors
+from studyc.analyses.centroid.methods.dimension import DimensionRule, estimate_dimension
+from studyc.analyses.centroid.methods.evidence import Groups, NoiseRule, noise_variances
+from studyc.analyses.centroid.methods.ownership import assess_ownership, remove_related
+from studyc.analyses.centroid.methods.periods import (
+    PeriodRule,
+    accepted_frequency,
+    candidate_periods,
+    periodogram,
+)
+from studyc.analyses.centroid.methods.selection import FitRule, fit_shapes
+from studyc.analyses.centroid.methods.shape_permutations import score_deals
+from studyc.analyses.centroid.methods.tiers import TierRule, assess_support, held_out_errors
+from studyc.core.arrays import span
 from tests.support import circle, orthonormal, planted, rule
 
 

@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 from scipy import linalg, optimize, stats
 
-from studyc.methods.strict.accounts import CLOSED_TURNS, Account
-from studyc.methods.strict.centroids import Centroids
-from studyc.methods.strict.likelihood import Likelihood
-from studyc.methods.strict.order import harmonics, measure_closure
-from studyc.methods.strict.shapes import StrictShapeRule, find_periods, judge_shape, name_shape
+from studyc.analyses.centroid.methods.strict.centroids import Centroids
+from studyc.analyses.centroid.methods.strict.likelihood import Likelihood
+from studyc.analyses.centroid.methods.strict.order import harmonics, measure_closure
+from studyc.analyses.centroid.methods.strict.shape_models import CLOSED_TURNS, ShapeModel
+from studyc.analyses.centroid.methods.strict.shapes import (
+    StrictShapeRule,
+    find_periods,
+    judge_shape,
+    name_shape,
+)
 from tests.support import circle, orthonormal, rule
 
 RULE = rule(StrictShapeRule)
@@ -54,7 +59,7 @@ def test_the_gradient_is_that_of_finite_differences():
 
 def test_the_scan_picks_the_frequency_that_whole_likelihoods_pick():
     data = centroids(np.column_stack([circle(UNEVEN, 3.7), UNEVEN / 4]), UNEVEN, 0.3)
-    wave = Account(data, (2.0,)).next_wave(CLOSED_TURNS)
+    wave = ShapeModel(data, (2.0,)).next_wave(CLOSED_TURNS)
     grid = np.arange(1, 8.01, 0.125)
     logs = [Likelihood(data, 1, np.array([2, turns, wave.variance, 0])).log for turns in grid]
     assert wave.turns == grid[np.argmax(logs)] == pytest.approx(16 / 3.7, abs=0.2)
@@ -62,9 +67,9 @@ def test_the_scan_picks_the_frequency_that_whole_likelihoods_pick():
 
 def test_a_loud_coordinate_is_one_draw_and_even_ones_are_as_many():
     points, values = np.random.default_rng(0).normal(size=(80, 20)), np.arange(80.0)
-    assert Account(Centroids.of(points, values, ()))._draws == pytest.approx(20, rel=0.1)
+    assert ShapeModel(Centroids.of(points, values, ()))._draws == pytest.approx(20, rel=0.1)
     points[:, 0] *= 100
-    assert Account(Centroids.of(points, values, ()))._draws == pytest.approx(1, rel=0.1)
+    assert ShapeModel(Centroids.of(points, values, ()))._draws == pytest.approx(1, rel=0.1)
 
 
 def test_several_circles_on_a_curve_are_each_listed_once_with_their_share():

@@ -6,21 +6,22 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from studyc.methods.strict import causal
-from studyc.methods.strict.decodability import (
+from studyc.analyses.centroid.methods.strict import causal
+from studyc.analyses.centroid.methods.strict.decodability import (
     StrictDecodabilityRule,
     measure_likeness,
     why_undecidable,
 )
-from studyc.methods.strict.ownership import (
-    Design,
+from studyc.analyses.centroid.methods.strict.ownership import (
+    DesignMatrices,
     Regression,
-    Share,
     StrictOwnershipRule,
+    VarianceShare,
     regress,
     verdict_on,
 )
-from studyc.methods.strict.units import Observations, quieting, twins
+from studyc.analyses.centroid.methods.strict.units import Observations
+from studyc.core.twins import quieting, twins
 from tests.support import circle, rule
 
 LIKENESS, CAUSAL = rule(StrictDecodabilityRule), rule(causal.StrictCausalRule)
@@ -96,7 +97,7 @@ def test_the_surviving_share_is_that_of_two_least_squares_fits():
     rng = np.random.default_rng(0)
     p, q = rng.integers(6, size=(2, 500))
     x = np.hstack([circle(p + q, 12), circle(p, 12)]) + rng.normal(size=(500, 4))
-    found = regress(Observations(x, p + q, np.arange(500)), Design.of(p + q, [p, q]), rng)
+    found = regress(Observations(x, p + q, np.arange(500)), DesignMatrices.of(p + q, [p, q]), rng)
     added = explained(x, p + q, p, q) - explained(x, p, q)
     assert found.raw_share == pytest.approx(added / explained(x, p + q))
 
@@ -107,7 +108,7 @@ def test_the_unique_shares_interval_covers_the_truth_when_words_recur():
     other = np.where(words < 60, own, words // 3 % 3)
     code = np.pad(np.hstack([circle(own, 3), circle(other, 3)]), ((0, 0), (0, 20)))
     truth = (explained(code, own, other) - explained(code, other)) / explained(code, own)
-    design, covered = Design.of(own, [other]), []
+    design, covered = DesignMatrices.of(own, [other]), []
     for _ in range(200):
         x = code + rng.normal(size=(120, 24))[words] / 2 + rng.normal(size=code.shape) / 2
         share = regress(Observations(x, own, words), design, rng).unique
@@ -131,8 +132,8 @@ def test_the_unique_shares_interval_covers_the_truth_when_words_recur():
     ],
 )
 def test_ownership_is_undetermined_wherever_two_worlds_fit(own, theirs, error, verdict):
-    related = None if theirs is None else Share(theirs, error, 40)
-    found = Regression(Share(own, error, 40), related, own, 0)
+    related = None if theirs is None else VarianceShare(theirs, error, 40)
+    found = Regression(VarianceShare(own, error, 40), related, own, 0)
     assert verdict_on(found, rule(StrictOwnershipRule))[0] == verdict
 
 
@@ -141,7 +142,7 @@ def test_an_ablation_levels_the_centroids_and_its_controls_go_about_as_far(radiu
     rng, codes = np.random.default_rng(0), np.arange(600) % 6
     x = 5 + np.pad(radius * circle(codes, 6), ((0, 0), (0, 98))) + rng.normal(size=(600, 100)) / 10
     seen = Observations(x, codes, np.arange(600))
-    own, control = islice(causal.shifts(seen, Design.of(codes, []), np.arange(600), rng), 2)
+    own, control = islice(causal.shifts(seen, DesignMatrices.of(codes, []), np.arange(600), rng), 2)
     for value in range(6):
         np.testing.assert_allclose((x + own)[codes == value].mean(axis=0), x.mean(axis=0))
     assert np.linalg.norm(control, axis=1).min() == pytest.approx(min(radius, 1), rel=0.1)

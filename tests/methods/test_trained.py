@@ -7,11 +7,11 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestCentroid, NearestNeighbors
 
-from studyc.methods.trained import geometry
-from studyc.methods.trained.learners import LEARNERS
-from studyc.methods.trained.readout import Design, Readout, centred_cosines
-from studyc.methods.trained.rule import TrainingRule
-from studyc.methods.trained.sweeps import Sweep, randomly_turned
+from studyc.analyses.edit.methods.sweeps import Sweep, randomly_turned
+from studyc.analyses.trained.methods import geometry
+from studyc.analyses.trained.methods.learners import LEARNERS
+from studyc.analyses.trained.methods.readout import ProbeDesign, Readout, centred_cosines
+from studyc.analyses.trained.methods.rule import TrainingRule
 from tests.support import rule
 
 BILINEAR = {"role": (6, 4), "filler": (3, 2)}
@@ -28,20 +28,20 @@ def fit(design, x, y, held=None, **thresholds):
     learner = learner_for(design, x, **thresholds)
     while not learner.done:
         learner.learn(x, y)
-        learner.review(*held, epoch_ends=True)
+        learner.validate(*held, epoch_ends=True)
     return learner
 
 
 def random_tpr(embeddings):
     rng = np.random.default_rng(0)
     x, y = 5 + rng.normal(size=(50, 12)), rng.integers(3, size=(50, 6))
-    design = Design("descent", 6, 3, True, True, embeddings)
+    design = ProbeDesign("descent", 6, 3, True, True, embeddings)
     return fit(design, x, y, max_steps=3).readout(), x.astype(np.float32)
 
 
 def test_parameter_counts_are_the_papers():
     def count(rank=None, **embeddings):
-        return Design("descent", 64, 3, embeddings=embeddings).n_parameters(512, rank)
+        return ProbeDesign("descent", 64, 3, embeddings=embeddings).n_parameters(512, rank)
 
     assert count() == 98_304
     assert count(role=(64, 52), filler=(3, 2)) == 56_582
@@ -55,7 +55,7 @@ def test_descent_takes_the_steps_of_autograd_on_the_papers_formulas(embeddings, 
     torch.manual_seed(0)
     x, y = torch.randn(40, 12), torch.randint(3, (40, 6))
     x -= x.mean(0)
-    design = Design("descent", 6, 3, bias, False, embeddings)
+    design = ProbeDesign("descent", 6, 3, bias, False, embeddings)
     learner = learner_for(design, x, max_steps=20)
     p = {
         name: start.detach().clone().requires_grad_() for name, start in learner.parameters.items()
@@ -79,7 +79,7 @@ def test_descent_takes_the_steps_of_autograd_on_the_papers_formulas(embeddings, 
         torch.nn.functional.cross_entropy(logits().flatten(0, 1), y.flatten()).backward()
         optimizer.step()
         learner.learn(x, y)
-        learner.review(x, y, epoch_ends=False)
+        learner.validate(x, y, epoch_ends=False)
     np.testing.assert_allclose(learner.readout()(x.numpy()), logits().detach(), atol=1e-4)
     assert design.n_parameters(12) == sum(v.numel() for v in p.values() if v.grad is not None)
     assert (learner.record["n_steps"], learner.record["converged"]) == (20, False)
@@ -90,7 +90,7 @@ def test_a_classifier_finds_what_logistic_regression_finds_on_badly_scaled_activ
     y = rng.choice(3, size=2000, p=[0.8, 0.15, 0.05])
     z = rng.normal(size=(3, 6))[y] * 0.7 + rng.normal(size=(2000, 6))
     x = z * [100, 900, 100, 50, 200, 100] + [0, 30_000, 0, -200, 0, 1]
-    learner = fit(Design("descent", 1, 3, True, True), x, y[:, None], validate_every=10)
+    learner = fit(ProbeDesign("descent", 1, 3, True, True), x, y[:, None], validate_every=10)
     found = torch.tensor(learner.readout()(x.astype(np.float32))[:, 0]).softmax(-1)
     expected = LogisticRegression(C=1e6).fit(z, y).predict_proba(z)
     np.testing.assert_allclose(found, expected, atol=0.04)
@@ -100,7 +100,7 @@ def test_a_classifier_finds_what_logistic_regression_finds_on_badly_scaled_activ
 def test_the_weights_kept_are_those_of_the_best_validation():
     rng = np.random.default_rng(0)
     (x, held_x), (y, held_y) = rng.normal(size=(2, 30, 20)), rng.integers(2, size=(2, 30, 1))
-    learner = fit(Design("descent", 1, 2), x, y, (held_x, held_y), validate_every=10)
+    learner = fit(ProbeDesign("descent", 1, 2), x, y, (held_x, held_y), validate_every=10)
     logits = torch.tensor(learner.readout()(held_x.astype(np.float32))[:, 0])
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(held_y[:, 0])).item()
     assert loss == pytest.approx(learner.record["validation_loss"], abs=1e-5)
@@ -113,7 +113,7 @@ def test_regression_is_scikit_learns_cross_validated_ridge(rows):
     x = 3 + rng.normal(size=(rows + 50, 20))
     y = x @ rng.normal(size=20) + 100 + 3 * rng.normal(size=len(x))
     held = x[rows:], y[rows:, None]
-    learner = fit(Design("ridge", 1, 1, bias=True), x[:rows], y[:rows, None], held)
+    learner = fit(ProbeDesign("ridge", 1, 1, bias=True), x[:rows], y[:rows, None], held)
     unit = rows * x[:rows].var(axis=0).mean()
     best = RidgeCV(unit * np.array(rule(TrainingRule).ridge_penalties)).fit(x[:rows], y[:rows])
     found = learner.readout()(held[0].astype(np.float32))[:, 0, 0]
@@ -124,7 +124,7 @@ def test_a_mean_difference_predicts_the_nearest_mean_and_never_an_absent_value()
     rng = np.random.default_rng(0)
     y = rng.choice([0, 1, 3], size=300, p=[0.6, 0.3, 0.1])
     x = (7 + rng.normal(size=(4, 5))[y] + rng.normal(size=(300, 5))).astype(np.float32)
-    readout = fit(Design("mean_difference", 1, 4, bias=True), x, y[:, None]).readout()
+    readout = fit(ProbeDesign("mean_difference", 1, 4, bias=True), x, y[:, None]).readout()
     assert (readout(x)[:, 0].argmax(-1) == NearestCentroid().fit(x, y).predict(x)).all()
     difference = x[y == 1].mean(0) - x[y == 0].mean(0)
     np.testing.assert_allclose(readout.weights[0, 1] - readout.weights[0, 0], difference, atol=1e-4)

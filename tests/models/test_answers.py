@@ -11,7 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 import studyc
 from studyc.engine.cache import Cache
-from studyc.models.checkpoints import locate
+from studyc.models.adapters import locate
 from studyc.models.queries import Query
 from studyc.models.tokens import Tokenizer
 from tests.support import byte_tokenizer, changed, save_model, small_study, tiny_model

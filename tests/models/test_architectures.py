@@ -12,10 +12,13 @@ from safetensors.torch import load_file, save_file
 
 import studyc
 from benchmarks import architectures, tiny
-from studyc.models.checkpoints import Weights, locate
+from benchmarks.tiny import sites, subspace_edit
+from studyc.core.sites import Site
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Query
+from studyc.models.queries import Query
 from tests.models.test_paths import alone, assert_captures_match, make_queries
 from tests.support import byte_tokenizer, save_model, small_study, tiny_model
 
@@ -61,9 +64,11 @@ def test_a_leak_between_branches_is_caught_however_faint(dtype):
 
     model = LanguageModel(tiny_model("llama", scale=0.05).to(dtype))
     model.network.blocks[3].mlp.register_forward_hook(leak)
-    growing = [Query(tuple(range(1, n + 2)), sites=(n,)) for n in range(1, 12)]
+    growing = [Query(tuple(range(1, n + 2)), positions=(n,)) for n in range(1, 12)]
     for queries in (growing, make_queries()):
-        assert {batch.path for batch in model.capture(queries, [3], score=False)} == {"plain"}
+        assert {batch.path for batch in model.capture(queries, sites([3]), score=False)} == {
+            "plain"
+        }
 
 
 def test_a_model_that_padding_changes_runs_one_prompt_at_a_time():
@@ -76,9 +81,9 @@ def test_a_model_that_padding_changes_runs_one_prompt_at_a_time():
 
 def test_the_path_of_a_task_does_not_depend_on_earlier_ones():
     model = LanguageModel(tiny_model("mistral-window"))
-    model.network.reach = 512
-    short = [Query((5, 6, 7, last), sites=(3,)) for last in range(1, 30)]
-    paths = [next(model.capture(q, [1], score=False)).path for q in (make_queries(), short)]
+    model.network.longest_row = 512
+    short = [Query((5, 6, 7, last), positions=(3,)) for last in range(1, 30)]
+    paths = [next(model.capture(q, sites([1]), score=False)).path for q in (make_queries(), short)]
     assert paths == ["plain", "packed"]
 
 
@@ -105,19 +110,23 @@ def test_long_rope_gives_each_prompt_what_it_gives_alone(long_rope):
 def test_an_answer_that_crosses_long_ropes_length_leaves_its_prompt_as_it_was(long_rope):
     model, context, answer = LanguageModel(long_rope), tuple(range(1, 12)), (20, 21, 22)
     crossing = Query(context, answer, (10,), look_past=True)
-    [batch] = model.capture([crossing], [3], score=True)
+    [batch] = model.capture([crossing], sites([3]), score=True)
     steps = [alone(long_rope, Query(context + answer[:n], (), (10,), True)) for n in range(4)]
-    np.testing.assert_allclose(batch.activations[3][0, 0], steps[0][0][3], atol=1e-4)
+    np.testing.assert_allclose(batch.activations[Site(3)][0, 0], steps[0][0][3], atol=1e-4)
     assert batch.scores[0].predicted == tuple(predicted for _, (predicted,), _ in steps)
     with pytest.raises(studyc.UserError, match="after 12 tokens"):
-        model.intervene([crossing], [Edit(1, np.eye(32, 1, dtype="f"), np.zeros((1, 1), "f"))])
+        model.intervene(
+            [crossing], [subspace_edit(1, np.eye(32, 1, dtype="f"), np.zeros((1, 1), "f"))]
+        )
 
 
 def test_a_narrow_output_layer_is_read_in_the_blocks_space():
     module = tiny.tiny_model("opt")
-    [batch] = LanguageModel(module).capture([Query((1, 2), (9,), (1,))], [3], score=True)
+    [batch] = LanguageModel(module).capture([Query((1, 2), (9,), (1,))], sites([3]), score=True)
     direction = LanguageModel(module).unembedding([9])[0]
-    assert batch.activations[3][0, 0] @ direction == pytest.approx(batch.scores[0].logit, rel=1e-4)
+    assert batch.activations[Site(3)][0, 0] @ direction == pytest.approx(
+        batch.scores[0].logit, rel=1e-4
+    )
 
 
 def test_running_out_of_memory_within_a_check_only_makes_batches_smaller():

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import studyc
-from studyc.models.checkpoints import Weights, locate
+from benchmarks.tiny import sites, subspace_edit
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
-from studyc.models.queries import Edit, Shifts
+from studyc.models.queries import Shifts
 from tests.models.test_paths import make_queries
 from tests.support import (
     all_tables,
@@ -33,15 +35,15 @@ OFFLOADED = {
 
 def everything(model):
     rng, queries = np.random.default_rng(0), make_queries(24)
-    captured = list(model.capture(queries, [0, 1, 3], score=True))
+    captured = list(model.capture(queries, sites([0, 1, 3]), score=True))
     edits = [
-        Edit(layer, orthonormal(rng, 32, 3).astype("f"), np.ones((25, 3), "f"), predicts)
+        subspace_edit(layer, orthonormal(rng, 32, 3).astype("f"), np.ones((25, 3), "f"), predicts)
         for layer, predicts in ((0, True), (1, False), (2, True))
     ]
     edited = model.intervene(queries, edits)
     assert edited.edited[0] != edited.baseline
     drawn = rng.normal(size=(2, 25, 1, 32)), rng.normal(size=(2, 25, 2, 1))
-    shifts = Shifts((1, 2), *(each.astype("f") for each in drawn))
+    shifts = Shifts(sites((1, 2)), *(each.astype("f") for each in drawn))
     steered, path = model.steer(queries, shifts, lambda logits: logits)
     return {
         "paths": [captured[0].path, edited.path, path],

@@ -8,10 +8,12 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import studyc
-from studyc.models.checkpoints import Weights, locate
+from benchmarks.tiny import sites
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
-from studyc.tasks.othello.games import random_games
+from studyc.othello.games import random_games
 from tests.support import mingpt_state
 
 
@@ -21,7 +23,7 @@ def loaded(tmp_path, state):
 
 
 def assert_computes(model, tokens, blocks, logits):
-    found = model.read_everywhere(tokens.numpy(), range(len(blocks)))
+    found = model.read_everywhere(tokens.numpy(), sites(range(len(blocks))))
     for layer, expected in enumerate(blocks):
         torch.testing.assert_close(found[layer], expected.flatten(0, 1), atol=1e-4, rtol=1e-4)
     predicted = model.predict_everywhere(tokens.numpy(), lambda each: each)

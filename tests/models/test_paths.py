@@ -9,10 +9,11 @@ import pytest
 import torch
 import transformers
 
+from benchmarks.tiny import sites, subspace_edit
 from studyc.errors import UserError
 from studyc.models.language_model import LanguageModel
 from studyc.models.network import hidden_of, with_hidden
-from studyc.models.queries import Edit, Query, Shifts
+from studyc.models.queries import Query, Shifts
 from tests.support import ARCHITECTURES, orthonormal, tiny_model
 
 PLAIN_ONLY = {"gemma3-window", "mistral-window", "bloom-alibi", "mamba"}
@@ -20,13 +21,13 @@ MILD = 0.1  # larger random weights blow bfloat16's rounding up to the paths' li
 
 
 def make_queries(count=40):
-    """A common opening, branches of unequal length, repeats, and sites before and in the answer."""
+    """A common opening, branches of unequal length, repeats, read before and in the answer."""
     rng, queries = np.random.default_rng(0), []
     for index in range(count):
         context = (5, 6, 7, 8, 9, *rng.integers(1, 4, size=rng.integers(1, 5)).tolist())
         targets = tuple(rng.integers(1, 200, size=rng.integers(1, 4)).tolist())
-        site = [len(context) - 1, 0, 4, len(context) + len(targets) - 2][index % 4]
-        queries.append(Query(context, targets, (site,), look_past=index % 3 > 0))
+        position = [len(context) - 1, 0, 4, len(context) + len(targets) - 2][index % 4]
+        queries.append(Query(context, targets, (position,), look_past=index % 3 > 0))
     return [*queries, queries[0]]
 
 
@@ -37,10 +38,10 @@ def alone(module, query, edit=None, index=None):
 
     def visit(block, inputs, output):
         hidden = output[0] if isinstance(output, tuple) else output
-        if edit is not None and block is blocks[edit.layer]:
-            basis, h = torch.tensor(edit.basis), hidden[0, query.sites[0]]
-            h += basis @ (torch.tensor(edit.coordinates[index]) - basis.T @ h)
-        outputs.append(hidden[0, query.sites[0]].clone().numpy())
+        if edit is not None and block is blocks[edit.site.layer]:
+            basis, h = torch.tensor(edit.featurizer.basis), hidden[0, query.positions[0]]
+            h += basis @ (torch.tensor(edit.features[index]) - basis.T @ h)
+        outputs.append(hidden[0, query.positions[0]].clone().numpy())
 
     hooks = [block.register_forward_hook(visit) for block in blocks]
     with torch.no_grad():
@@ -55,7 +56,7 @@ def alone(module, query, edit=None, index=None):
 
 def assert_captures_match(model, module, queries, path):
     seen = []
-    for batch in model.capture(queries, [0, 2, 3], score=True):
+    for batch in model.capture(queries, sites([0, 2, 3]), score=True):
         assert batch.path == path
         for row, index in enumerate(batch.members):
             outputs, predicted, logit = alone(module, queries[index])
@@ -82,7 +83,7 @@ def test_capture_equals_a_single_prompt(name, fast):
 def test_interventions_equal_a_single_prompt(name, fast):
     rng, module, queries = np.random.default_rng(0), tiny_model(name), make_queries(24)
     edits = [
-        Edit(
+        subspace_edit(
             layer,
             orthonormal(rng, 32, 3).astype("f"),
             3 * rng.normal(size=(25, 3)).astype("f"),
@@ -106,15 +107,17 @@ def test_interventions_equal_a_single_prompt(name, fast):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_window_that_is_not_declared_is_caught_when_prompts_outgrow_it(dtype):
     model = LanguageModel(tiny_model("mistral-window", scale=MILD).to(dtype))
-    model.network.reach = 512
-    short = [Query((5, 6, 7, last), sites=(3,)) for last in range(1, 30)]
-    assert {batch.path for batch in model.capture(short, [1], score=False)} == {"packed"}
-    assert {batch.path for batch in model.capture(make_queries(), [1], score=False)} == {"plain"}
+    model.network.longest_row = 512
+    short = [Query((5, 6, 7, last), positions=(3,)) for last in range(1, 30)]
+    assert {batch.path for batch in model.capture(short, sites([1]), score=False)} == {"packed"}
+    assert {batch.path for batch in model.capture(make_queries(), sites([1]), score=False)} == {
+        "plain"
+    }
 
 
 def test_an_edit_that_changes_nothing_gives_exactly_the_baseline_in_half_precision():
     model, queries = LanguageModel(tiny_model("llama", scale=MILD).bfloat16()), make_queries()
-    nothing = Edit(1, np.zeros((32, 1), "f"), np.zeros((len(queries), 1), "f"))
+    nothing = subspace_edit(1, np.zeros((32, 1), "f"), np.zeros((len(queries), 1), "f"))
     outcome = model.intervene(queries, [nothing])
     assert outcome.path == "resumed"
     assert outcome.edited == [outcome.baseline]
@@ -123,7 +126,7 @@ def test_an_edit_that_changes_nothing_gives_exactly_the_baseline_in_half_precisi
 def test_no_layer_past_the_last_needed_is_run():
     model, calls = LanguageModel(tiny_model("llama"), fast=False), []
     model.network.blocks[2].register_forward_pre_hook(lambda *_: calls.append(1))
-    assert list(model.capture(make_queries(), [1], score=False))
+    assert list(model.capture(make_queries(), sites([1]), score=False))
     assert not calls
 
 
@@ -140,14 +143,14 @@ def test_batches_halve_when_memory_runs_out():
     assert 10 < model.batch_tokens < 80
     limit = 3
     with pytest.raises(UserError, match="no memory"):
-        list(model.capture(make_queries(), [1], score=True))
+        list(model.capture(make_queries(), sites([1]), score=True))
 
 
 def test_overflow_names_the_layer():
     model = LanguageModel(tiny_model("llama").half(), fast=False)
     model.network.blocks[2].mlp.down_proj.weight.fill_(6e4)
     with pytest.raises(UserError, match="layer 2 overflow"):
-        list(model.capture(make_queries(), [1, 2], score=True))
+        list(model.capture(make_queries(), sites([1, 2]), score=True))
 
 
 def test_an_encoder_is_refused():
@@ -168,15 +171,18 @@ def test_steering_gives_what_hooks_give_one_trial_at_a_time(name, trials):
     module, rng = tiny_model(name), np.random.default_rng(0)
     queries = [Query(tuple(range(1, n)), (7, 8)[: n % 3], (n - 3,), True) for n in (5, 6, 7, 40)]
     drawn = rng.normal(size=(2, 4, 2, 32)), rng.normal(size=(2, 4, trials, 2))
-    shifts, model = Shifts((1, 3), *(each.astype("f") for each in drawn)), LanguageModel(module)
+    shifts, model = (
+        Shifts(sites((1, 3)), *(each.astype("f") for each in drawn)),
+        LanguageModel(module),
+    )
     found, path = model.steer(queries, shifts, lambda logits: logits)
     assert path == ("plain" if "alibi" in name else "resumed")
 
     for (q, query), trial in product(enumerate(queries), {0, 1, trials // 2, trials - 1}):
         with ExitStack() as stack:
-            for i, layer in enumerate(shifts.layers):
+            for i, layer in enumerate((1, 3)):
                 added = torch.zeros(len(query.tokens), 32)
-                added[query.sites] = torch.tensor(
+                added[query.positions] = torch.tensor(
                     shifts.amounts[i, q, trial] @ shifts.directions[i, q]
                 )
                 hook = partial(lambda v, _, __, out: with_hidden(out, hidden_of(out) + v), added)

@@ -1,6 +1,6 @@
 import pytest
 
-from studyc.models.checkpoints import locate
+from studyc.models.adapters import locate
 from studyc.models.devices import choose_hardware
 from studyc.models.queries import Query
 from studyc.models.tokens import Tokenizer

@@ -8,7 +8,7 @@ import pytest
 import vl_convert
 
 import studyc
-from studyc.reporting.catalogue import FIGURES
+from studyc.reporting.catalogue import figures
 from studyc.reporting.tables import shown
 from tests.support import HOSTILE
 
@@ -118,7 +118,7 @@ def test_the_map_tells_failing_from_not_being_asked(planted_run):
 def test_a_chart_keeps_more_rows_than_altair_allows_a_data_frame(planted_run):
     tile = studyc.figure(planted_run, "claims", setting="raw").data["values"][0]
     tiles = [tile | {"concept": f"c{n // 100}", "layer": n % 100} for n in range(6000)]
-    spec = FIGURES["claims"].chart(tiles).to_dict()
+    spec = figures()["claims"].chart(tiles).to_dict()
     assert [len(rows) for rows in spec["datasets"].values()] == [6000]
 
 
@@ -146,4 +146,4 @@ def test_a_cells_figures_are_altair_charts(built_run, name):
     chart = studyc.figure(built_run, name, cell=1)
     assert isinstance(chart, alt.TopLevelMixin)
     assert "role-mark" in vl_convert.vegalite_to_svg(chart.properties(title="Mine").to_dict())
-    assert FIGURES[name].draw.__doc__
+    assert figures()[name].draw.__doc__

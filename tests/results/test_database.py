@@ -6,7 +6,7 @@ import pytest
 
 import studyc
 from studyc.results.database import record_run
-from studyc.spec.thresholds import Thresholds
+from studyc.spec.composing import thresholds_model
 
 
 def test_everything_has_a_comment(planted_run):
@@ -78,7 +78,7 @@ def invented(tmp_path_factory):
         ],
         "thresholds": [
             {"task": "t", "threshold": k, "value": str(v)}
-            for k, v in Thresholds()
+            for k, v in thresholds_model()()
             if isinstance(v, int | float)
         ],
     }

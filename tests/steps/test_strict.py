@@ -8,7 +8,7 @@ from benchmarks import design_calibration, designs
 from benchmarks.calibration import marks
 from benchmarks.judging import judge
 from benchmarks.worlds import CODES, NULLS, SHAPES, World, draw_world
-from studyc.methods.arrays import draws
+from studyc.core.arrays import random_stream
 from tests.support import built_study, changed, circle, planted_study, write_study
 
 STRICT = "^strict_|disputed|unit"
@@ -20,7 +20,7 @@ def rows(folder, query):
 
 def test_a_slice_of_the_calibration():
     kinds = [*NULLS * 5, *SHAPES * 2, *tuple(CODES) * 2]
-    worlds = [draw_world(kind, 0.2, draws(0, index)) for index, kind in enumerate(kinds)]
+    worlds = [draw_world(kind, 0.2, random_stream(0, index)) for index, kind in enumerate(kinds)]
     found = list(map(marks, kinds, worlds, judge(worlds, permutations=100)))
     assert [each["strict"] for each in found] == [kind not in NULLS for kind in kinds]
     assert any(each["published"] for each in found[:10])  # so these nulls can mislead

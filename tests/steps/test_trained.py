@@ -9,9 +9,9 @@ from safetensors.numpy import load_file
 
 import studyc
 from studyc.models.language_model import LanguageModel
-from studyc.models.othello_gpt import load_file as load_gpt
+from studyc.othello.games import random_games
+from studyc.othello.gpt import load_file as load_gpt
 from studyc.planning.checking import check_study
-from studyc.tasks.othello.games import random_games
 from tests.reporting.test_report import findings
 from tests.support import changed, games_study, pairs_study, write_study
 from tests.tasks.test_othello import written
@@ -212,7 +212,7 @@ def test_a_random_code_of_boards_is_read_and_its_control_is_not(games_run):
 
 
 def test_scores_of_games_are_those_of_the_saved_weights_on_boards_never_met(games_run):
-    games = check_study(games_run.parent / "study.yaml").games["played"]
+    games = check_study(games_run.parent / "study.yaml").streams["played"]
     boards = {
         part: next(games.batches([part])).boards("mover").reshape(-1, 64) for part in games.sizes
     }
@@ -290,7 +290,7 @@ def test_games_from_a_file_may_be_short_and_a_copy_of_a_training_game_is_not_tes
     study["interventions"]["edit"]["probes"] = ["linear"]
     folder = run(tmp_path, study)
     [score] = rows(folder, "FROM scores WHERE task = 'games'")
-    lengths = (check_study(tmp_path / "study.yaml").games["games"].recorded[:, :59] >= 0).sum(
+    lengths = (check_study(tmp_path / "study.yaml").streams["games"].recorded[:, :59] >= 0).sum(
         axis=1
     )
     assert (score["n_train"], score["n_test"] + score["n_repeats"]) == (

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from scipy.stats import false_discovery_control
 
 import studyc
-from studyc.spec.probes import Diagnostic
+from studyc.analyses.centroid.options import DiagnosticName
 from tests.support import (
     QUICK,
     built_study,
@@ -98,7 +98,7 @@ def test_related_concepts_get_stage_1_without_being_cells(tmp_path, planted_run)
 
 
 def test_every_diagnostic_is_on_by_default(planted_run):
-    tables = get_args(Diagnostic)
+    tables = get_args(DiagnosticName)
     for table in tables:
         assert rows(planted_run, f"FROM {table}"), table
     pairs = "SELECT DISTINCT concept || ' ' || other_concept FROM superposition WHERE superposed"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import studyc
-from studyc.models.checkpoints import locate
+from studyc.models.adapters import locate
 from studyc.models.tokens import Tokenizer
 from studyc.planning.checking import check_study
 

@@ -7,11 +7,11 @@ import pytest
 from scipy import ndimage, stats
 
 import studyc
-from studyc.tasks.othello import rules
-from studyc.tasks.othello.collection import Collection
-from studyc.tasks.othello.edits import draw_board_edits
-from studyc.tasks.othello.files import read_games
-from studyc.tasks.othello.games import random_games, replay
+from studyc.othello import rules
+from studyc.othello.collection import Collection
+from studyc.othello.edits import draw_board_edits
+from studyc.othello.files import read_games
+from studyc.othello.games import random_games, replay
 
 GAMES = random_games(40, np.random.default_rng(0))
 STEPS = [(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1) if r or c]
@@ -147,7 +147,9 @@ def test_a_faulty_game_is_named_with_its_move(tmp_path, name, text, cause):
 
 @pytest.mark.parametrize("recorded", [None, GAMES.moves])
 def test_parts_share_no_game_and_do_not_depend_on_the_batch(recorded):
-    games = Collection({"train": 25, "validation": 5, "test": 10}, recorded, "played", "mover", 0)
+    games = Collection(
+        {"train": 25, "validation": 5, "test": 10}, False, 0, recorded, "played", "mover"
+    )
     whole, pieces = (
         np.concatenate([some.moves for some in games.batches(games.sizes, size)])
         for size in (99, 4)
@@ -157,7 +159,7 @@ def test_parts_share_no_game_and_do_not_depend_on_the_batch(recorded):
 
 
 def test_independent_boards_have_even_and_unrelated_colours():
-    games = Collection({"train": 200}, None, "independent", "mover", 0)
+    games = Collection({"train": 200}, True, 0, None, "independent", "mover")
     boards = next(games.batches(["train"])).boards("mover").reshape(-1, 64)
     assert np.bincount(boards.ravel()) / boards.size == pytest.approx([1 / 3] * 3, abs=0.005)
     assert np.abs(np.corrcoef(boards.T) - np.eye(64)).max() < 0.05

@@ -1,0 +1,1 @@
+"""A folder for each analysis. Its `plugin.py` lists all that it adds."""

@@ -1,0 +1,1 @@
+"""`type: centroid`: decodability, shape, ownership and causal use, as published and strictly."""

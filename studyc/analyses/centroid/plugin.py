@@ -1,0 +1,23 @@
+"""All that the centroid probe adds to studyc."""
+
+from studyc.core.registry import Plugin
+
+from .checks import CENTROIDS
+from .options import CentroidProbe
+from .summary import summarise
+from .thresholds import CentroidThresholds
+
+PLUGIN = Plugin(
+    __package__,
+    main_table="verdicts",
+    probes=(CentroidProbe,),
+    thresholds=CentroidThresholds,
+    limits=(CENTROIDS,),
+    tables=("tables.sql", "strict.sql", "diagnostics.sql"),
+    views=("views.sql",),
+    figures=("figures", "evidence", "explorer"),
+    section="claims.html",
+    findings="claims_found.html",
+    summary=summarise,
+    order=10,
+)

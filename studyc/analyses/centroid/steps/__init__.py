@@ -1,0 +1,1 @@
+"""A module for each stage: it reads artifacts, calls a method, and returns rows."""

@@ -1,0 +1,181 @@
+"""Stage 4: ablates and patches the probe's subspace and the manifold's, beside random ones."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import product
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from studyc.core.arrays import LEFT_OUT, Floats, Ints, random_stream
+from studyc.core.featurizers import Subspace
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Context, ModelStep, Row, Step
+from studyc.models.queries import Edit, Query, Score, Tokens
+from studyc.models.tokens import Encoded, tokenizer_for
+from studyc.steps.capture import Grade
+from studyc.steps.tokenize import Position, Tokenize, query_for
+from studyc.steps.views import CellData
+
+from ..methods.causal import CausalRule, draw_pairs, measure_effect, random_subspace
+from .decodability import Decodability
+from .shape import FitShapes
+
+Kind = Literal["ablation", "patching"]
+_BASES = ("probe", "manifold")
+
+
+class EditingStep(ModelStep):
+    """Runs the model with one site changed at one position."""
+
+    batched_over = ("layer", "setting", "concept")
+    tokens: Tokenize
+    grade: Grade
+    whole: bool
+    position: Position
+    site: Site
+
+    def queries(self, examples: list[Encoded]) -> list[Query]:
+        return [query_for(example, [self.position], whole=self.whole) for example in examples]
+
+
+class CausalUse(EditingStep):
+    """A concept's cells use the same examples at every layer, so they share the unchanged pass."""
+
+    kind = "causal_use"
+    data: CellData
+    probe: Decodability
+    shape: FitShapes
+    rule: CausalRule
+    seed: int
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        by_concept: dict[Step, list[Self]] = defaultdict(list)
+        for step in steps:
+            if step.manifold(context) is not None:
+                by_concept[step.data.concept].append(step)
+            else:
+                yield step, Artifact()
+        examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
+        for group in by_concept.values():
+            yield from cls.run_concept(group, examples, context)
+
+    def manifold(self, context: Context) -> Floats | None:
+        """The basis of the selected shape, (d, rank)."""
+        shape = context.read(self.shape)
+        if shape.reason is not None or not shape.row("shape_fits")["manifold_rank"]:
+            return None
+        return np.asarray(context.read(self.probe).arrays["basis"] @ shape.arrays["manifold"])
+
+    def ablated(self, context: Context, most: int) -> Ints:
+        codes = self.data.form(context).example_codes
+        order = random_stream(self.seed, "ablation").permutation(len(codes))
+        return np.asarray(order[codes[order] != LEFT_OUT][:most])
+
+    def raw(self, context: Context, examples: Ints | list[int]) -> Floats:
+        activations = context.read(self.data.view.activations).arrays["activations"]
+        return activations[examples].astype(float)
+
+    def mean(self, context: Context) -> Floats:
+        """Of the raw activations of all kept examples."""
+        activations = context.read(self.data.view.activations).arrays["activations"]
+        kept = self.data.view.row_of(context) != LEFT_OUT
+        return np.asarray(activations.mean(axis=0, where=kept[:, None], dtype=float))
+
+    def identity(self, context: Context) -> tuple[int, str, str]:
+        """What the cell's random draws go by."""
+        return self.site.layer, self.data.view.setting, context.digest(self.data.concept)
+
+    @classmethod
+    def run_concept(
+        cls, steps: Sequence[Self], examples: list[Encoded], context: Context
+    ) -> Iterator[tuple[Step, Artifact]]:
+        ablation = _effects("ablation", steps, context, *steps[0].ablation(context, examples))
+        patching = _effects("patching", steps, context, *steps[0].patching(context, examples))
+        for step in steps:
+            yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
+
+    def ablation(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], None]:
+        chosen = self.ablated(context, self.rule.ablation_examples)
+        return self.queries([examples[index] for index in chosen]), None
+
+    def patching(self, context: Context, examples: list[Encoded]) -> tuple[list[Query], list[int]]:
+        remaining = list(map(self.position.remaining, examples))
+        accepted = [example.candidates for example in self.tokens.examples(context)]
+
+        def differ(recipient: int, donor: int) -> bool:
+            also_right = examples[donor].answer in accepted[recipient]
+            return remaining[recipient] != remaining[donor] and not also_right
+
+        pairs = draw_pairs(
+            self.data.form(context).example_codes,
+            self.rule.patching_pairs,
+            differ,
+            random_stream(self.seed, "pairs", context.digest(self.data.concept)),
+        )
+        queries = [
+            self.position.patched(examples[to], examples[of], whole=self.whole) for to, of in pairs
+        ]
+        return queries, [donor for _, donor in pairs]
+
+    def edits(self, context: Context, kind: Kind, source: Floats) -> Iterator[Edit]:
+        """For each basis its edit, then its controls. `source` has a row for each query."""
+        manifold, cell = self.manifold(context), self.identity(context)
+        assert manifold is not None
+        bases = context.read(self.probe).arrays["basis"], manifold
+        stream = self.rule.ablation_seed if kind == "ablation" else self.rule.patching_seed
+        for name, basis in zip(_BASES, bases, strict=True):
+            rng = random_stream(self.seed, "controls", stream, name, *cell)
+            controls = [random_subspace(basis, rng) for _ in range(self.rule.random_controls)]
+            for subspace in (basis, *controls):
+                features = (source @ subspace).astype(np.float32)
+                yield Edit(self.site, Subspace(subspace.astype("f")), features, subspace is basis)
+
+    def source(self, context: Context, count: int, donors: list[int] | None) -> Floats:
+        """The raw activations whose coordinates are put in: the donors', or else the mean."""
+        if donors is not None:
+            return self.raw(context, donors)
+        return np.tile(self.mean(context), (count, 1))
+
+
+def _effects(
+    kind: Kind,
+    group: Sequence[CausalUse],
+    context: Context,
+    queries: list[Query],
+    donors: list[int] | None,
+) -> dict[Step, list[Row]]:
+    rows: dict[Step, list[Row]] = {step: [] for step in group}
+    if not queries:
+        return rows
+    edits = [
+        edit
+        for step in group
+        for edit in step.edits(context, kind, step.source(context, len(queries), donors))
+    ]
+    weights = group[0].weights
+    outcome = context.model(weights).intervene(
+        queries, edits, lambda share: context.advance(share * len(group) / 2)
+    )
+
+    def correct(scores: list[Score]) -> NDArray[np.bool_]:
+        grade: Callable[[Query, Tokens], bool] = tokenizer_for(weights.checkpoint).is_correct
+        return np.array([grade(q, s.predicted) for q, s in zip(queries, scores, strict=True)])
+
+    logits = np.array([[s.logit for s in scores] for scores in (outcome.baseline, *outcome.edited)])
+    per_basis = 1 + group[0].rule.random_controls
+    for index, (step, basis) in enumerate(product(group, _BASES)):
+        at = index * per_basis
+        effect = measure_effect(
+            logits_before=logits[0],
+            logits_after=logits[1 + at],
+            control_logits=logits[2 + at : 1 + at + per_basis],
+            correct_before=correct(outcome.baseline),
+            correct_after=correct(outcome.edited[at]),
+        )
+        labels = {"intervention": kind, "basis": basis, "rank": edits[at].features.shape[1]}
+        rows[step].append(labels | asdict(effect) | {"path": outcome.path})
+    return rows

@@ -1,0 +1,81 @@
+"""The strict causal use of a strictly decodable cell: an ablation beside dealings by lot."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from studyc.core.arrays import Floats, Ints, random_stream, span
+from studyc.core.cells import CellRows
+from studyc.core.featurizers import Subspace
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Context, Step
+from studyc.models.queries import Edit
+from studyc.models.tokens import Encoded
+
+from ...methods.strict import causal
+from ...methods.strict.ownership import DesignMatrices
+from ..causal_use import EditingStep
+from .ownership import RegressionStep
+
+
+class StrictCausalUse(EditingStep, RegressionStep):
+    """Its data are the raw activations, which are what the model reads under any setting."""
+
+    kind = "strict_causal_use"
+    rule: causal.StrictCausalRule
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        alike: dict[tuple[Site, Step], list[Self]] = defaultdict(list)
+        for step in sorted(steps, key=lambda step: step.site):
+            if context.read(step.decodability).reason is None:
+                alike[step.site, step.data.concept].append(step)
+            else:
+                yield step, Artifact()
+        examples = steps[0].tokens.examples(context, steps[0].grade) if alike else []
+        for settings in alike.values():
+            artifact = settings[0]._test(examples, context)
+            yield from ((step, artifact) for step in settings)
+
+    def _test(self, examples: list[Encoded], context: Context) -> Artifact:
+        cell = self.data.cell_data.form(context)
+        if isinstance(design := self.design(cell, context), str):
+            return Artifact(reason=f"nothing of its own can be ablated, since {design}")
+        chosen = random_stream(self.seed, "ablation").permutation(cell.examples)
+        chosen = chosen[: self.rule.ablation_examples]
+        queries = self.queries([examples[i] for i in chosen])
+        units, edits = self._edits(cell, design, chosen, context)
+
+        changes, due = np.empty((0, len(chosen))), 1 + causal.first_controls(self.rule)
+        while due:
+            model, some = context.model(self.weights), list(islice(edits, due))
+            outcome = model.intervene(queries, some, normalised=True)
+            before, *after = (
+                [s.logit for s in each] for each in (outcome.baseline, *outcome.edited)
+            )
+            changes = np.vstack([changes, np.subtract(after, before)])
+            due = causal.controls_due(changes, self.rule)
+            context.advance(0)  # which is when a worker hears that its run is gone
+        harm = causal.measure_harm(changes, units, self.rule, random_stream(self.seed, "harm"))
+        row = {"basis": "unique" if self.related else "centroids", "rank": design.unique.shape[1]}
+        row |= {"n_examples": len(chosen), "path": outcome.path}
+        return Artifact(tables={"strict_effects": [row | asdict(harm)]})
+
+    def _edits(
+        self, cell: CellRows, design: DesignMatrices, chosen: Ints, context: Context
+    ) -> tuple[Ints, Iterator[Edit]]:
+        """The examples' units, and the ablation followed by any number of controls."""
+        seen = self.data.observe(cell, context)
+        rows = np.searchsorted(cell.rows, self.data.view.row_of(context)[chosen])
+        x = context.read(self.data.view.activations).arrays["activations"][chosen]
+
+        def edit(shift: Floats) -> Edit:
+            basis = span(shift.T, 1e-7)
+            return Edit(self.site, Subspace(basis.astype("f")), ((x + shift) @ basis).astype("f"))
+
+        rng = random_stream(self.seed, "dealings")
+        return seen.units[rows], map(edit, causal.shifts(seen, design, rows, rng))

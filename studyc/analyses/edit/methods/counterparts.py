@@ -1,0 +1,36 @@
+"""Edits of a structured concept: which roles change, and what the model should then do."""
+
+import numpy as np
+
+from studyc.core.arrays import Ints
+from studyc.core.featurizers import Changes
+
+
+def draw_counterparts(
+    fillers: Ints,
+    *,
+    held: Ints,
+    answers: Ints,
+    recipients: Ints,
+    donors: Ints,
+    changed: int,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Changes, Ints]:
+    """Pairs each of some recipients with the example that an edit would turn it into.
+
+    That counterpart differs in so many roles and in its answer, and agrees in all that is `held`.
+    """
+    pairs: list[tuple[int, int]] = []
+    for example in rng.permutation(recipients):
+        alike = donors[(held[donors] == held[example]) & (answers[donors] != answers[example])]
+        if (options := alike[(fillers[alike] != fillers[example]).sum(axis=1) == changed]).size:
+            pairs.append((example, rng.choice(options)))
+        if len(pairs) == count:
+            break
+    examples, others = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    roles = np.nonzero(fillers[examples] != fillers[others])[1].reshape(-1, changed)
+    before, after = (
+        np.take_along_axis(fillers[side], roles, axis=1) for side in (examples, others)
+    )
+    return Changes(examples, roles, before, after), others

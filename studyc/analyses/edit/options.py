@@ -1,0 +1,52 @@
+"""The keys of an edit."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+)
+
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.planner import Planner
+from studyc.spec.analyses import Intervention
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import Layers, Names, Several, Sizes, one_or_more
+from studyc.spec.study import Study
+
+from . import checks, planning
+
+
+class EditIntervention(Intervention):
+    """Edits structured concepts through trained probes, and sees whether the model follows."""
+
+    type: Literal["edit"] = "edit"
+    """The kind of intervention."""
+    probes: Annotated[Names, Field(min_length=1)]
+    """The `linear` and `tpr` probes to edit through, at every point of their sweeps."""
+    layers: Layers = None
+    """The layers that are edited together, each through its own probe; all by default."""
+    roles_changed: Annotated[Sizes, Field(min_length=1)] = (1,)
+    """How many roles an edit changes. A list is a sweep."""
+    scales: Annotated[Several[PositiveFloat], Field(min_length=1), one_or_more(float)] = tuple(
+        quarters / 4 for quarters in range(1, 11)
+    )
+    """The lengths of shift to try."""
+    relative: bool = False
+    """Counts `scales` in mean lengths of the layer's activations, which differ between models."""
+    examples: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    """The most edits of test examples. As many of validation examples choose the fixed scale."""
+
+    def layers_changed(self, study: Study, model: str) -> tuple[int, ...]:
+        probes = [study.probes[key] for key in self.probes if key in study.probes]
+        edited = {each[0] for probe in probes for each in checks.edited_by(probe, study)}
+        return (self.layers or ()) if model in edited else ()
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        checks.check_keys(self, ("interventions", name), study, findings)
+
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        checks.check_examples(self, ("interventions", name), checked)
+
+    def plan(self, name: str, planner: Planner) -> None:
+        planning.plan_edits(name, self, planner)

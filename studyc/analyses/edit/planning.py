@@ -1,0 +1,64 @@
+"""The steps of an edit."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+from studyc.core.arrays import number_distinct
+from studyc.core.sites import Site
+from studyc.data.splits import Part
+from studyc.planning.planner import Planner, ReadPoint, variant_label
+from studyc.steps.editors import Editor
+
+from .answers import AnswerEditor, held_fixed
+from .checks import edited_by
+from .steps import Steer
+
+if TYPE_CHECKING:
+    from .options import EditIntervention
+
+
+def plan_edits(name: str, edit: EditIntervention, planner: Planner) -> None:
+    editor = cache(partial(_editor, planner))
+    for key in edit.probes:
+        probe = planner.study.probes[key]
+        edited = edited_by(probe, planner.study)
+        for fit in probe.fits(key, planner):
+            point, concept = fit.point, fit.concept
+            sites = sorted(map(Site, edit.layers or ())) or sorted(
+                probe.sites_among(point.model.layers)
+            )
+            if not sites or (point.model.name, point.task, concept) not in edited:
+                continue
+            for changed in edit.roles_changed:
+                about = {**point.labels, "intervention": name, "probe": key}
+                about |= {"concept": concept, "roles_changed": changed}
+                step = planner.draft.add(
+                    Steer,
+                    {**about, **variant_label(fit.variant)},
+                    weights=point.model.origin,
+                    probes=tuple(map(fit.at, sites)),
+                    sites=tuple(sites),
+                    rescaled=probe.role_code == "bound",
+                    structure=planner.structure(point.task, concept),
+                    validation=editor(point, sites[0], concept, "validation"),
+                    test=editor(point, sites[0], concept, "test"),
+                    roles_changed=changed,
+                    scales=tuple(sorted(edit.scales)),
+                    relative=edit.relative,
+                    n_examples=edit.examples,
+                    seed=planner.study.seed,
+                    size=f"up to {edit.examples:,} edits",
+                )
+                planner.draft.publish(step, {**about, **fit.variant, "type": probe.type})
+
+
+def _editor(planner: Planner, point: ReadPoint, site: Site, concept: str, part: Part) -> Editor:
+    if stream := planner.streams.get(point.task):
+        return stream.editor(planner.feeds.of_stream(point, part, point.task), point, planner)
+    dataset = planner.datasets[point.task]
+    feed = planner.feeds.of_table(point, site, concept, False, part, point)
+    held, answers = held_fixed(dataset, concept), number_distinct(dataset.answers or ())
+    prefixes, whole = planner.prefixes(point), planner.whole(point)
+    return AnswerEditor(prefixes, whole, feed.view.selection, feed.target, feed.part, held, answers)

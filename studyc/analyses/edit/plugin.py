@@ -1,0 +1,20 @@
+"""All that edits add to studyc."""
+
+from studyc.core.registry import Plugin
+
+from .checks import TRIALS
+from .options import EditIntervention
+from .summary import summarise
+
+PLUGIN = Plugin(
+    __package__,
+    main_table="interventions",
+    interventions=(EditIntervention,),
+    limits=(TRIALS,),
+    views=("views.sql",),
+    figures=("figures",),
+    section="edits.html",
+    findings="edits_found.html",
+    summary=summarise,
+    order=30,
+)

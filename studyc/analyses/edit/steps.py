@@ -1,0 +1,120 @@
+"""Edits a structured concept through one probe's weights at several layers at once."""
+
+import numpy as np
+
+from studyc.core.arrays import Floats, Ints, random_stream
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Context, ModelStep, Row
+from studyc.data.targets import Structure
+from studyc.models.queries import Shifts
+from studyc.steps.editors import Editor, Edits, Fitted
+
+from .methods.sweeps import Sweep, Trial, randomly_turned
+
+
+class Steer(ModelStep):
+    kind = "steer"
+    batched_over = ("probe", "concept", "widths", "roles_changed")
+
+    probes: tuple[Fitted, ...]
+    sites: tuple[Site, ...]
+    """That of each probe."""
+    rescaled: bool
+    structure: Structure
+    validation: Editor
+    test: Editor
+    roles_changed: int
+    scales: tuple[float, ...]
+    relative: bool
+    n_examples: int
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        if reason := next(filter(None, (context.read(p).reason for p in self.probes)), None):
+            return _declined(reason)
+        test, validation = (self._draw(context, part) for part in ("test", "validation"))
+        if not test.queries:
+            return _declined("no test example has such an edit")
+
+        paths: set[str] = set()
+        errors: dict[tuple[str, str | None], Ints] = {}
+        chosen: dict[tuple[str, str | None], float] = {}
+        for directions in ("probe", "random"):
+            sweep, trial = self._sweep(context, test, directions), self._trial(context, test, paths)
+            by_scale = sweep.at_each_scale(trial)
+            errors.setdefault(("none", None), by_scale[:, 0])
+            errors[directions, "best"] = sweep.fewest_errors(
+                trial, by_scale[:, 1:].min(axis=1), lambda share: context.advance(share / 2)
+            )
+            if validation.queries:
+                sweep = self._sweep(context, validation, directions)
+                tried = sweep.at_each_scale(self._trial(context, validation, paths))
+                best = int(tried[:, 1:].mean(axis=0).argmin())
+                errors[directions, "fixed"] = by_scale[:, 1 + best]
+                chosen[directions, "fixed"] = self.scales[best]
+
+        shared = {
+            "layers": [site.layer for site in self.sites],
+            "path": " and ".join(sorted(paths)),
+        }
+        rows = [
+            {
+                "directions": key[0],
+                "scaling": key[1],
+                "scale": chosen.get(key),
+                "n_examples": len(each),
+            }
+            | {"mean_errors": each.mean(), "success_rate": (each == 0).mean(), **shared}
+            for key, each in errors.items()
+        ]
+        return Artifact(tables={"interventions": rows, "edits": self._edit_rows(test, errors)})
+
+    def _draw(self, context: Context, part: str) -> Edits:
+        """Every probe meets the same edits."""
+        editor = self.test if part == "test" else self.validation
+        rng = random_stream(self.seed, "edits", part, self.roles_changed)
+        return editor.draw(context, self.roles_changed, self.n_examples, rng)
+
+    def _sweep(self, context: Context, edits: Edits, kind: str) -> Sweep:
+        changes = edits.changes.roles, edits.changes.before, edits.changes.after
+        featurizers = [probe.featurizer(context) for probe in self.probes]
+        directions = np.stack([each.edit_directions(*changes) for each in featurizers])
+        if kind == "random":
+            directions = randomly_turned(
+                directions, random_stream(self.seed, "turn", self.roles_changed)
+            )
+        return Sweep(directions, self.scales, self.rescaled)
+
+    def _trial(self, context: Context, edits: Edits, paths: set[str]) -> Trial:
+        norms = [probe.mean_norm(context) for probe in self.probes]
+        units = np.reshape(norms, (-1, 1, 1, 1)) if self.relative else 1
+
+        def trial(examples: Ints, directions: Floats, amounts: Floats) -> Ints:
+            shifts = Shifts(
+                self.sites, directions.astype(np.float32), (units * amounts).astype(np.float32)
+            )
+            queries = [edits.queries[index] for index in examples]
+            outputs, path = context.model(self.weights).steer(queries, shifts, edits.read)
+            paths.add(path)
+            return np.stack(list(map(edits.errors, examples, outputs)))
+
+        return trial
+
+    def _edit_rows(self, edits: Edits, errors: dict[tuple[str, str | None], Ints]) -> list[Row]:
+        changes, names, fillers = edits.changes, self.structure.roles, self.structure.fillers
+        columns = {"errors_unedited": ("none", None), "errors_best": ("probe", "best")}
+        columns["errors_fixed"] = "probe", "fixed"
+        return [
+            {
+                "example": example,
+                "roles": [names[role] for role in changes.roles[i]],
+                "old_values": [fillers[filler] for filler in changes.before[i]],
+                "new_values": [fillers[filler] for filler in changes.after[i]],
+            }
+            | {column: errors[key][i] for column, key in columns.items() if key in errors}
+            for i, example in enumerate(changes.examples)
+        ]
+
+
+def _declined(reason: str) -> Artifact:
+    return Artifact(tables={"interventions": [{"reason": reason}]}, reason=reason)

@@ -1,0 +1,120 @@
+"""What `check` says against a trained probe's split, or its transfer to another task."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from studyc.data.dataset import Dataset
+from studyc.data.grouping import Grouping
+from studyc.data.splits import part_sizes
+from studyc.data.targets import Structure
+from studyc.errors import listing
+from studyc.planning.checking import CheckedStudy
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.references import check_known
+from studyc.spec.study import Study, counterpart
+
+if TYPE_CHECKING:
+    from .options import TrainedProbe
+
+_FEW_GROUPS = 5
+
+
+def check_keys(probe: TrainedProbe, at: KeyPath, study: Study, findings: Findings) -> None:
+    tasks = findings.names_under(("tasks",))
+    if check_known(probe.test_on, tasks, "task", (*at, "test_on"), findings):
+        for index, other in enumerate(probe.test_on):
+            if other in study.tasks and not findings.is_damaged(("tasks",)):
+                _check_transfer(study, probe, other, (*at, "test_on", index), findings)
+    for _, task in study.pairs_of(probe) if probe.predictions else ():
+        if source := study.tasks[task].examples.stream:
+            message = f"{source.noun} have too many positions to list"
+            findings.error((*at, "predictions"), message, "`role_scores` has each role's accuracy")
+
+
+def check_examples(probe: TrainedProbe, at: KeyPath, checked: CheckedStudy) -> None:
+    study, datasets, findings = checked.study, checked.datasets, checked.file.findings
+    for task in {task for _, task in study.pairs_of(probe)} & set(datasets):
+        for concept in study.concepts_of(probe, task):
+            _check_split(study, task, concept, datasets[task], findings)
+            own = datasets[task].target(concept, binned=probe.takes_bins).structure
+            for index, other in enumerate(probe.test_on):
+                if other != task and concept in datasets[other].targets:
+                    tested = datasets[other].target(concept, binned=probe.takes_bins).structure
+                    names = f"`{concept}` in `{other}`", f"`{task}`"
+                    _check_values(own, tested, names, (*at, "test_on", index), findings)
+
+
+def _check_transfer(
+    study: Study, probe: TrainedProbe, name: str, at: KeyPath, findings: Findings
+) -> None:
+    other = study.tasks[name]
+    for model, trained_on in study.pairs_of(probe):
+        task, concepts = study.tasks[trained_on], study.concepts_of(probe, trained_on)
+        if trained_on == name or not concepts:
+            continue
+        if name not in study.tasks_of(model):
+            hint = "add it to the model's `tasks`, or keep the model out with `models`"
+            if study.models[model].activations:
+                hint = "stored activations are of one task; `split: {by: ...}` holds out groups"
+            findings.error(at, f"the model `{model}` does not run the task `{name}`", hint)
+        elif len(nouns := sorted({task.examples.noun, other.examples.noun})) > 1:
+            findings.error(at, f"a probe cannot pass between {' and '.join(nouns)}", "remove it")
+        elif set(concepts).isdisjoint(other.concepts):
+            hint = "a concept is tested on its namesake"
+            findings.error(
+                at, f"`{name}` has none of this probe's concepts of `{trained_on}`", hint
+            )
+        for key in ("prompt", "read_at") if study.models[model].source else ():
+            for own in getattr(task, key):
+                if counterpart(own, getattr(other, key)) is None:
+                    hint = f"give `{name}` one of that name, or only one"
+                    findings.error(at, f"no `{key}` of `{name}` answers to `{own}`", hint)
+
+
+def _check_split(
+    study: Study, task: str, concept: str, dataset: Dataset, findings: Findings
+) -> None:
+    own = dataset.grouping_of(concept, study.tasks[task])
+    if isinstance(own, str):
+        findings.warn(
+            ("tasks", task, "concepts", concept),
+            f"a probe can read {study.naming(task, concept)} by rote: {own}",
+            "split by that column, or state `unit: none` if its rows are independent",
+        )
+    grouping = own if isinstance(own, Grouping) else dataset.grouping
+    split, groups = study.tasks[task].split, int(grouping.groups.max()) + 1
+    sizes = part_sizes(groups, split.validation, split.test)
+    noun = "examples" if grouping.column is None else f"values of `{grouping.column}`"
+    if sizes["train"] < 1:
+        message = f"`validation` and `test` leave none of the {groups:,} {noun} to train on"
+        findings.error(
+            ("tasks", task, "split"), message, "add some, or hold out fewer", at_key=True
+        )
+    elif min(sizes["validation"], sizes["test"]) < _FEW_GROUPS:
+        message = (
+            f"of the {groups:,} {noun}, validation gets {sizes['validation']:,} and the test "
+            f"{sizes['test']:,}: scores, and the layer chosen, depend on which"
+        )
+        findings.warn(("tasks", task, "split"), message, "add some, or compare a few `seed`s")
+
+
+def _check_values(
+    own: Structure, tested: Structure, names: tuple[str, str], at: KeyPath, findings: Findings
+) -> None:
+    new = [
+        f"`{f}`"
+        for f, m in zip(tested.fillers, tested.meanings, strict=True)
+        if m not in own.meanings
+    ]
+    if len(own.roles) != len(tested.roles) or bool(own.fillers) != bool(tested.fillers):
+        message = f"{names[0]} has other roles, or another `kind`, than in {names[1]}"
+        findings.error(at, message, "define it alike in both")
+    elif set(own.roles) == set(tested.roles) and own.roles != tested.roles:
+        findings.error(at, f"{names[0]} has its roles in another order than in {names[1]}")
+    elif new:
+        message = f"{names[0]} has values that {names[1]} lacks: {listing(new)}"
+        if len(new) == len(tested.fillers):
+            findings.error(at, message, "spell the values alike; state `bins` as edges")
+        else:
+            findings.warn(at, message, "they count as errors")

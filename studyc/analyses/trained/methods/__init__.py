@@ -1,0 +1,1 @@
+"""Linear and tensor-product probes: fitting them, and reading their weights."""

@@ -1,0 +1,144 @@
+"""The keys of linear and tensor-product probes."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Literal, Self
+
+from pydantic import (
+    model_validator,
+)
+
+from studyc.data.targets import Structure
+from studyc.errors import suggest
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.planner import Fit, Planner
+from studyc.spec.analyses import Probe, Refusal
+from studyc.spec.concept import BINS_HINT, Concept
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import Invalid, Names, Sizes, one_of
+from studyc.spec.study import Study
+
+from . import checks, planning
+
+
+class TrainedProbe(Probe):
+    holds_out = True
+
+    test_on: Names = ()
+    """Other tasks on which to score it, by their concept of the same name."""
+    bias: bool | None = None
+    """Whether it has an intercept. By default only for a concept without `roles`."""
+    standardize: bool | None = None
+    """Whether loud coordinates are scaled down for training. By default, except in a stream."""
+    control: bool = True
+    """Also trains it on shuffled labels, which doubles the cost."""
+    predictions: bool = False
+    """Records its prediction for each held-out example."""
+
+    @property
+    def takes_bins(self) -> bool:
+        """Whether it reads a continuous concept as its bins, and not as numbers."""
+        return False
+
+    @property
+    def other_tasks(self) -> tuple[str, ...]:
+        return self.test_on
+
+    def sweep(self, structure: Structure) -> list[dict[str, int]]:
+        """The widths at each point, by the names of their columns."""
+        return [{}]
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        checks.check_keys(self, ("probes", name), study, findings)
+
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        checks.check_examples(self, ("probes", name), checked)
+
+    def plan(self, name: str, planner: Planner) -> None:
+        planning.plan_probe(name, self, planner)
+
+    def fits(self, name: str, planner: Planner) -> Iterator[Fit]:
+        return planning.fits_of(name, self, planner)
+
+
+class LinearProbe(TrainedProbe):
+    """A classifier for each role, or a ridge regression of a continuous concept."""
+
+    role_code = "separate"
+
+    type: Literal["linear"]
+    """The kind of probe."""
+    fit: Literal["trained", "mean_difference"] = "trained"
+    """`mean_difference` trains nothing, and predicts the value whose mean is nearest."""
+    svd_ranks: Sizes = ()
+    """Ranks at which its weights are also scored after a truncated SVD."""
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        idle = self.model_fields_set & {"bias", "standardize"}
+        if self.fit == "mean_difference" and idle:
+            raise Invalid(f"`{min(idle)}` has no meaning for a mean difference", "remove it")
+        return self
+
+    @property
+    def takes_bins(self) -> bool:
+        return self.fit == "mean_difference"
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        if self.takes_bins and concept.lacks_bins:
+            return "is continuous", BINS_HINT
+        return None
+
+
+class TprProbe(TrainedProbe):
+    """A tensor-product probe of a structured concept. Lists of widths are swept as a grid."""
+
+    role_code = "bound"
+
+    type: Literal["tpr"]
+    """The kind of probe."""
+    role_dim: Sizes = ()
+    """The width of a role's embedding. By default, the number of roles."""
+    row_dim: Sizes = ()
+    """With `column_dim`, makes the probe trilinear: the width of a row's embedding."""
+    column_dim: Sizes = ()
+    """The width of a column's embedding."""
+    filler_dim: Sizes = ()
+    """The width of a filler's embedding. By default, the number of fillers less one."""
+    compare_to: str | None = None
+    """A linear probe, whose directions are compared with this one's effective directions."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        widths = {"role_dim": self.role_dim or None, "row_dim": self.row_dim or None}
+        one_of(widths, "a `tpr` probe", required=False)
+        if bool(self.row_dim) != bool(self.column_dim):
+            raise Invalid("`row_dim` and `column_dim` go together", "give both, or `role_dim`")
+        return self
+
+    @property
+    def n_variants(self) -> int:
+        forms = len(self.role_dim) + len(self.row_dim) * len(self.column_dim)
+        return max(1, forms) * max(1, len(self.filler_dim))
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        if not concept.roles:
+            return "has no roles", "a `tpr` probe takes a concept such as `{roles: [a, b]}`"
+        if self.row_dim and not concept.grid:
+            return "is no grid", "write its `roles` as a list of rows, or use `role_dim`"
+        return None
+
+    def sweep(self, structure: Structure) -> list[dict[str, int]]:
+        axes = {"role_dim": self.role_dim or (len(structure.roles),)}
+        if self.row_dim:
+            axes = {"row_dim": self.row_dim, "column_dim": self.column_dim}
+        axes["filler_dim"] = self.filler_dim or (max(1, len(structure.fillers) - 1),)
+        return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        super().check_keys(name, study, findings)
+        linear = [key for key, each in study.probes.items() if isinstance(each, LinearProbe)]
+        other = self.compare_to
+        if other is not None and other not in linear and not findings.is_damaged(("probes", other)):
+            hint = suggest(other, linear, "linear probes")
+            findings.error(("probes", name, "compare_to"), f"`{other}` is no linear probe", hint)

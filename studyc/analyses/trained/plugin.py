@@ -1,0 +1,21 @@
+"""All that linear and tensor-product probes add to studyc."""
+
+from studyc.core.registry import Plugin
+
+from .options import LinearProbe, TprProbe
+from .summary import summarise
+from .thresholds import TrainedThresholds
+
+PLUGIN = Plugin(
+    __package__,
+    main_table="scores",
+    probes=(LinearProbe, TprProbe),
+    thresholds=TrainedThresholds,
+    views=("views.sql",),
+    keys={"trained_probe": "trained_probes"},
+    figures=("figures",),
+    section="trained.html",
+    findings="trained_found.html",
+    summary=summarise,
+    order=20,
+)

@@ -1,0 +1,1 @@
+"""The steps of linear and tensor-product probes."""

@@ -1,0 +1,22 @@
+"""The scores as they end a run in the terminal."""
+
+from collections.abc import Callable, Iterator
+
+from studyc.results.queries import Result
+
+_MOST_ROWS = 40
+_SCORES = """
+SELECT subject, probe, layer, widths, nullif(test_task, task) AS "tested on",
+    round(accuracy, 4) AS accuracy, round(majority_accuracy, 4) AS majority,
+    round(control_accuracy, 4) AS control, round(r2, 4) AS r2, round(control_r2, 4) AS "control r2",
+    converged, reason
+FROM scores JOIN (SELECT trained_probe, subject, widths, featured FROM trained_summary)
+    USING (trained_probe)
+{where} ORDER BY trained_probe, test_task <> task, test_task"""
+
+
+def summarise(query: Callable[[str], Result]) -> Iterator[tuple[str, Result] | str]:
+    scores, title = query(_SCORES.format(where="")), ""
+    if len(scores.rows) > _MOST_ROWS:
+        scores, title = query(_SCORES.format(where="WHERE featured")), "The best of each probe:"
+    yield title, scores.without_empty_columns()

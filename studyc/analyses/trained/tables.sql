@@ -1,0 +1,177 @@
+-- Each linear or tensor-product probe that was trained: a cell at one point of its sweep.
+CREATE TABLE history.trained_probes (
+    run_id INTEGER,
+    trained_probe INTEGER, -- Numbers the trained probes within a run; join on it.
+    cell INTEGER,
+    type VARCHAR, -- linear or tpr.
+    role_dim INTEGER, -- The width of a role's embedding, in a bilinear probe.
+    row_dim INTEGER, -- The width of a row's embedding, in a trilinear probe.
+    column_dim INTEGER, -- The width of a column's embedding, in a trilinear probe.
+    filler_dim INTEGER -- The width of a filler's embedding.
+);
+
+-- Each trained probe on held-out examples, declined ones included.
+CREATE TABLE history.scores (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR, -- The task that it is scored on: its own, or one of test_on.
+    n_parameters BIGINT, -- Trained numbers.
+    n_train BIGINT, -- Examples, or positions of a stream, that it was trained on.
+    n_test BIGINT, -- Those that it is scored on.
+    accuracy DOUBLE, -- The share that it reads correctly, averaged over roles.
+    majority_accuracy DOUBLE, -- That of guessing each role's commonest filler in training.
+    control_accuracy DOUBLE, -- That of the same probe when the labels of every part are shuffled.
+    r2 DOUBLE, -- The share of a continuous concept's variance that it explains.
+    control_r2 DOUBLE, -- The same with shuffled values.
+    n_repeats BIGINT, -- Test examples left out because training or validation had their activation.
+    accuracy_with_repeats DOUBLE, -- Accuracy with those put back, as a split by sequence alone gives it.
+    converged BOOLEAN, -- Validation stopped improving before the steps ran out. NULL in closed form.
+    weights VARCHAR,
+    reason VARCHAR -- Why there is no score, or what to read it with.
+);
+
+-- How each probe's training went.
+CREATE TABLE history.trainings (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    n_train BIGINT,
+    n_steps INTEGER, -- Steps of descent.
+    best_step INTEGER, -- The step whose weights are kept.
+    validation_loss DOUBLE, -- Their cross-entropy; a regression's squared error; a mean difference's error rate.
+    converged BOOLEAN,
+    penalty DOUBLE, -- The one of ridge_penalties that a regression chose.
+    mean_norm DOUBLE -- The mean length of a training activation: the unit of relative scales.
+);
+
+-- The scores of a structured concept, by role.
+CREATE TABLE history.role_scores (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    role VARCHAR, -- The role's name; NULL for a concept without roles.
+    role_row INTEGER, -- Its row in the grid of roles, from 0. A plain list is one row.
+    role_column INTEGER, -- Its column, from 0.
+    accuracy DOUBLE, -- The share of this role's fillers that it reads correctly.
+    majority_accuracy DOUBLE -- That of guessing the role's commonest filler in training.
+);
+
+-- What a probe that asks for predictions reads from each test example.
+CREATE TABLE history.predictions (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    example INTEGER,
+    role VARCHAR,
+    value VARCHAR, -- The true value, as written.
+    predicted VARCHAR, -- The value that the probe reads.
+    correct BOOLEAN, -- Whether they agree.
+    number DOUBLE, -- A continuous concept's true value.
+    predicted_number DOUBLE -- What the regression gives.
+);
+
+-- A linear probe's accuracy when its weights are cut to a lower rank.
+CREATE TABLE history.truncations (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    rank INTEGER, -- One of svd_ranks, or the weights' full rank if that is less.
+    n_parameters BIGINT, -- The rank times the sum of the width and the outputs, and any bias.
+    accuracy DOUBLE -- The share that the cut weights read correctly, averaged over roles.
+);
+
+-- A TPR probe's effective linear directions against those of its compare_to.
+CREATE TABLE history.effective_cosines (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    role VARCHAR,
+    role_row INTEGER,
+    role_column INTEGER,
+    filler VARCHAR, -- The filler, as written.
+    cosine DOUBLE -- After each is centred over the role's fillers.
+);
+
+-- How much of the similarity of roles on a grid their distance explains.
+CREATE TABLE history.gap_fits (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    gap_r2 DOUBLE, -- The share of the variance of pairs' cosines that gap_similarities explains.
+    chance_r2 DOUBLE -- Its expectation if the cosines were dealt to the pairs at random.
+);
+
+-- GapSim: the similarity of roles' embeddings, by how far apart they lie on the grid.
+CREATE TABLE history.gap_similarities (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    row_gap INTEGER, -- The difference of two roles' rows.
+    column_gap INTEGER, -- That of their columns.
+    n_pairs INTEGER, -- Pairs that far apart.
+    cosine DOUBLE -- Their mean cosine.
+);
+
+-- Where on the grid the roles with the most similar embeddings lie.
+CREATE TABLE history.neighbours (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    relation VARCHAR, -- adjacent; else row, column or diagonal; else unrelated.
+    share DOUBLE, -- Its share of the nearest roles, each role having as many as it is adjacent to.
+    chance_share DOUBLE -- Its share among roles drawn at random.
+);
+
+-- The Isomap of a TPR probe's roles, without any that cannot hold every filler.
+CREATE TABLE history.role_maps (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    role VARCHAR,
+    role_row INTEGER,
+    role_column INTEGER,
+    x DOUBLE, -- The first coordinate.
+    y DOUBLE, -- The second, if there is one.
+    z DOUBLE -- The third, if there is one.
+);
+
+-- The principal components of a TPR probe's fillers.
+CREATE TABLE history.filler_maps (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    filler VARCHAR,
+    x DOUBLE, -- The first component.
+    y DOUBLE, -- The second, if there is one.
+    z DOUBLE -- The third, if there is one.
+);
+
+-- One test example's binding matrix, unbound by each role, in its principal components.
+CREATE TABLE history.bindings (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    example INTEGER, -- The row in the task's source; in a stream, the position, from 1.
+    role VARCHAR,
+    role_row INTEGER,
+    role_column INTEGER,
+    value VARCHAR, -- The role's true filler.
+    predicted VARCHAR, -- The filler that the probe reads.
+    correct BOOLEAN, -- Whether they agree.
+    x DOUBLE, -- The first component.
+    y DOUBLE, -- The second, if there is one.
+    z DOUBLE -- The third, if there is one.
+);
+
+-- The cosines within each of a TPR probe's embeddings that has at most 32 items.
+CREATE TABLE history.grams (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    embedding VARCHAR, -- role, row, column or filler.
+    first INTEGER, -- One item, from 0.
+    second INTEGER, -- The other.
+    cosine DOUBLE -- Their cosine.
+);
+
+-- The spectrum of each of a TPR probe's embeddings.
+CREATE TABLE history.singular_values (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    embedding VARCHAR,
+    direction INTEGER,
+    singular_value DOUBLE, -- Of the embedding as trained.
+    of_unit_rows DOUBLE -- With each item scaled to length 1; all are 1 if the items are orthogonal.
+);

@@ -1,0 +1,1 @@
+"""What every other package shares: steps, plans, sites, featurizers and the registry."""

@@ -1,0 +1,221 @@
+"""Builds a task's dataset: everything about it that no model affects."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from studyc.data import names
+from studyc.data.concepts import Coding, numbers_of
+from studyc.data.evaluation import Evaluator, Reported
+from studyc.data.files import read_table
+from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
+from studyc.data.names import Definition
+from studyc.data.prompts import Answer, Prompts, answers_of, fill, required_texts
+from studyc.data.table import Column, Table, from_grid, from_rows, is_nested, plain
+from studyc.data.targets import Target, target_of
+from studyc.data.units import Columns, Unit, unit_of
+from studyc.spec import limits
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.study import Study, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    table: Table
+    stored: Table
+    """The columns that go to the database."""
+    source_rows: int
+    """The number of examples before `where` and `sample`."""
+    prompts: dict[str, Prompts]
+    answers: tuple[Answer, ...] | None
+    concepts: dict[str, Coding]
+    """Those that a centroid probe can take."""
+    targets: dict[str, Target]
+    binned: dict[str, Target]
+    """The continuous concepts that have bins, as those bins."""
+    units: dict[str, Unit]
+    grouping: Grouping
+    """That of the task's split."""
+    defined: dict[str, Definition]
+    """What each derived column is computed from."""
+
+    def target(self, concept: str, *, binned: bool) -> Target:
+        return self.binned[concept] if binned and concept in self.binned else self.targets[concept]
+
+    def grouping_of(self, concept: str, task: Task) -> Grouping | str | None:
+        return grouping_of_concept(task, self.grouping, self.units[concept], self.targets[concept])
+
+
+def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None:
+    """The dataset, which is whole only if `findings` holds no error afterwards."""
+    task, at = study.tasks[name], ("tasks", name)
+    defined = names.definitions(task, at, findings)
+    source = None
+    with _reporting((*at, "examples", "file"), findings):
+        source = _read_source(task, at, defined, findings)
+    if findings.is_damaged((*at, "examples", "grid")):
+        source = None  # every use of the axis that was set aside would be an error too
+    headings = None if source is None else list(source.columns)
+    sound = names.check_names(task, at, defined, headings, findings)
+    if source is None or not sound or not _parts_are_known(task):
+        return None
+
+    table = None
+    with _reporting((*at, "examples", "where"), findings):
+        table = _filter(Evaluator(source, task, at, defined, findings), task, at, findings)
+    if table is None:
+        return None
+    if task.examples.sample is not None:
+        table = _sample(table, task.examples.sample, study.seed, at, findings)
+    with findings.stopping(at):
+        limits.DERIVED_VALUES.check(len(table.rows) * len(task.concepts), f"`{name}`")
+    evaluator = Evaluator(table, task, at, defined, findings)
+
+    prompts, answers, codings = {}, None, {}
+    for variant, template in task.prompt.items():
+        with _reporting(here := (*at, "prompt", variant), findings):
+            prompts[variant] = fill(template, evaluator, partial(findings.warn, here))
+    for field in re.findall(r"\{(\w+)\}", task.system or ""):
+        if field in table.columns or field in defined:
+            message = f"`{{{field}}}` is not filled in: a system message is plain text"
+            findings.warn((*at, "system"), message, "move it to the prompt")
+    if task.answer is not None:
+        with _reporting((*at, "answer"), findings):
+            answers = answers_of(evaluator)
+            longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
+            listed = sum(len(each) for each in answers if isinstance(each, tuple))
+            limits.TEXT.check(listed * longest, "a prompt before each listed answer")
+    by, units, columns = None, {}, Columns(evaluator)
+    if task.split.by is not None:
+        with _reporting((*at, "split", "by"), findings):
+            by = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
+    targets, binned = {}, {}
+    for key, concept in task.concepts.items():
+        here, probes = (*at, "concepts", key), study.probes_of(name, key)
+        subject = study.naming(name, key)
+        with _reporting(here, findings):
+            if concept.lacks_bins:
+                numbers_of(evaluator.column(key), table.describe)
+                if not probes and not _is_tested_on(study, name):
+                    hint = "add a `linear` probe, or give it `bins`"
+                    findings.warn(here, f"no probe takes `{key}`", hint)
+            elif not concept.roles:
+                codings[key] = evaluator.coding(key)
+                _warn_of_lookalikes(subject, codings[key], here, findings)
+            targets[key] = target_of(key, concept, evaluator, binned=False)
+            if concept.kind == "continuous" and concept.bins:
+                binned[key] = target_of(key, concept, evaluator, binned=True)
+            if empty := np.count_nonzero(~targets[key].present):
+                findings.warn(
+                    here, f"{subject} is empty in {empty:,} examples, which it leaves out"
+                )
+            units[key] = unit_of(key, targets[key], task, defined, columns)
+            if probes and (rival := units[key].rival):
+                findings.warn(
+                    here,
+                    f"{subject} is settled by `{rival}` too, whose rows are taken as independent",
+                    "if the model could read it from that column alone, name that as the `unit`; "
+                    "any stated `unit` ends this warning",
+                )
+    grouping = None
+    with _reporting((*at, "unit"), findings):
+        grouping = grouping_of_task(task, by, columns, len(table.rows))
+    if grouping is None:
+        return None
+    stored = table if task.examples.store == "all" else table.only(_wanted(task, at, defined))
+    return Dataset(
+        table,
+        stored,
+        len(source.rows),
+        prompts,
+        answers,
+        codings,
+        targets,
+        binned,
+        units,
+        grouping,
+        defined,
+    )
+
+
+def _is_tested_on(study: Study, task: str) -> bool:
+    return any(task in probe.other_tasks for probe in study.probes.values())
+
+
+@contextmanager
+def _reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
+    with findings.reporting(at), suppress(Reported):
+        yield
+
+
+def _parts_are_known(task: Task) -> bool:
+    parts = {part for concept in task.concepts.values() for part in concept.joint or ()}
+    coded = {name for name, c in task.concepts.items() if not (c.lacks_bins or c.roles)}
+    roles = {role for concept in task.concepts.values() for role in concept.role_names}
+    return parts | (roles & set(task.concepts)) <= coded
+
+
+def _wanted(task: Task, at: KeyPath, defined: dict[str, Definition]) -> set[str]:
+    """The columns of its source that a task reads."""
+    return {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
+
+
+def _read_source(
+    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings
+) -> Table:
+    spec = task.examples
+    called: dict[str, list[str]] = {}
+    if spec.grid is not None:
+        table = from_grid(spec.grid)
+    elif spec.rows is not None:
+        table = from_rows(spec.rows)
+    else:
+        wanted, warn = _wanted(task, at, defined), partial(findings.warn, (*at, "examples", "file"))
+        table = read_table(spec, wanted, warn)
+        called = names.match_headings(list(table.columns), wanted)
+    columns: dict[str, Column] = {}
+    for heading, column in table.columns.items():
+        aliases = called.get(heading, [heading])
+        as_text = any(name in spec.text for name in aliases)
+        cells = [None if cell is None else str(cell) for cell in column] if as_text else column
+        columns |= dict.fromkeys(aliases, cells)
+    return Table.of(columns)
+
+
+def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -> Table:
+    if task.examples.where is None:
+        return evaluator.table
+    here = (*at, "examples", "where")
+    passes = [plain(x) for x in evaluator.evaluate(Definition.of(task.examples.where, here))]
+    if text := next((x for x in passes if isinstance(x, str)), None):
+        hint = f"compare it, as in `x == {text!r}`"
+        raise evaluator.fail(here, f"`where` gives the text {text!r}, not true or false", hint)
+    if any(map(is_nested, passes)):
+        raise evaluator.fail(here, "`where` gives a list, not true or false", "try `len(x) > 0`")
+    if not any(passes):
+        raise evaluator.fail(here, "`where` keeps no example", "check it against the columns")
+    if undecided := passes.count(None):
+        findings.warn(here, f"`where` drops {undecided:,} examples because it reads an empty value")
+    return evaluator.table.take([index for index, passed in enumerate(passes) if passed])
+
+
+def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings) -> Table:
+    if size > len(table.rows):
+        message = f"there are only {len(table.rows):,} examples, so all are kept"
+        findings.warn((*at, "examples", "sample"), message)
+    order = np.random.default_rng(seed).permutation(len(table.rows))
+    return table.take(sorted(order[:size].tolist()))
+
+
+def _warn_of_lookalikes(subject: str, coding: Coding, at: KeyPath, findings: Findings) -> None:
+    """Labels stay as written, since a model tells them apart. But often it is a slip."""
+    spellings: dict[str, str] = {}
+    for label in coding.labels if coding.positions is None else ():
+        if (other := spellings.setdefault(names.folded(label).rstrip("."), label)) != label:
+            message = f"{subject} counts {other!a} and {label!a} as two values"
+            findings.warn(at, message, "if they are one, spell them alike")
+            return

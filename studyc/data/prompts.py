@@ -1,0 +1,102 @@
+"""Fills prompt templates, noting where each field ends, and lists each example's answers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from studyc.data.evaluation import Evaluator
+from studyc.data.table import is_nested, plain
+from studyc.errors import UserError
+from studyc.spec import limits
+from studyc.spec.evaluator import widest
+from studyc.spec.expressions import template_pieces
+
+Answer: TypeAlias = str | tuple[str, ...]
+"""A text, or several of which any is correct."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prompts:
+    texts: tuple[str, ...]
+    field_ends: dict[str, tuple[int, ...]]
+    """For each field, the offset just past its last appearance in each text; 0 if it is empty."""
+
+
+def fill(template: str, evaluator: Evaluator, warn: Callable[[str, str], None]) -> Prompts:
+    pieces, count = template_pieces(template), len(evaluator.table.rows)
+    if not any(name for _, name, _ in pieces):
+        hint = "name a column in braces, as in `{a}`, and put quotes around the prompt"
+        raise UserError("this prompt has no field, so every example would be the same", hint)
+    parts: list[Iterable[str]] = []
+    lengths, field_ends = np.zeros(count, dtype=np.int64), {}
+    for literal, name, format_spec in pieces:
+        lengths += len(literal)
+        parts.append(repeat(literal, count))
+        limits.TEXT.check(lengths.sum() + count * widest(format_spec), "this prompt")
+        if name is not None:
+            parts.append(cells := _formatted(name, format_spec, evaluator))
+            lengths += (own := np.fromiter(map(len, cells), dtype=np.int64))
+            field_ends[name] = tuple(np.where(own > 0, lengths, 0).tolist())
+            _warn_of_odd_cells(name, evaluator, warn)
+    if not lengths.all():
+        example = evaluator.table.describe(int(lengths.argmin()))
+        raise UserError(f"the prompt is empty in {example}", "leave it out with `where`")
+    limits.PROMPT.check(lengths.max(), evaluator.table.describe(int(lengths.argmax())))
+    limits.TEXT.check(lengths.sum(), "this prompt")
+    return Prompts(tuple(map("".join, zip(*parts, strict=True))), field_ends)
+
+
+def answers_of(evaluator: Evaluator) -> tuple[Answer, ...]:
+    found: list[Answer] = []
+    for index, cell in enumerate(evaluator.column("answer")):
+        members = tuple(dict.fromkeys(_members(cell)))
+        limits.ANSWERS.check(len(members), "`answer`")
+        if not members:
+            raise _empty("answer", index, evaluator)
+        found.append(members if members[1:] else members[0])
+    return tuple(found)
+
+
+def required_texts(name: str, evaluator: Evaluator) -> list[str]:
+    """A column as its source spelled it."""
+    if None in (column := evaluator.column(name)):
+        raise _empty(name, column.index(None), evaluator)
+    return [str(cell) for cell in column]
+
+
+def _members(cell: Any) -> Iterator[str]:
+    if isinstance(cell, dict):
+        hint = f"pick its text, as in `x[{next(iter(cell), 'text')!r}]`"
+        raise UserError("`answer` is a mapping, and no text or list of texts", hint)
+    if isinstance(cell, list):
+        yield from (member for item in cell for member in _members(item))
+    elif cell is not None and cell != "":
+        yield str(cell)
+
+
+def _empty(name: str, index: int, evaluator: Evaluator) -> UserError:
+    hint = f"fill it in, or leave such examples out: `where: {name} is not None`"
+    return UserError(f"`{name}` is empty in {evaluator.table.describe(index)}", hint)
+
+
+def _formatted(name: str, format_spec: str, evaluator: Evaluator) -> list[str]:
+    def text(cell: Any) -> str:
+        return format(plain(cell), format_spec) if format_spec else str(cell)
+
+    try:
+        return ["" if cell is None else text(cell) for cell in evaluator.column(name)]
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UserError(f"`{{{name}:{format_spec}}}` cannot be formatted: {error}") from None
+
+
+def _warn_of_odd_cells(name: str, evaluator: Evaluator, warn: Callable[[str, str], None]) -> None:
+    column = evaluator.column(name)
+    if empty := column.count(None):
+        hint = f"if that is not meant, leave them out: `where: {name} is not None`"
+        warn(f"`{{{name}}}` is empty in {empty:,} examples, and fills in nothing there", hint)
+    if nested := next(filter(is_nested, column), None):
+        hint = f"for its words, derive a column such as `\"' '.join({name})\"`"
+        warn(f"`{{{name}}}` is filled in as Python spells it: {str(nested)[:40]}", hint)

@@ -1,1 +1,0 @@
-"""Linear and tensor-product probes: fitting them, reading their weights, steering by them."""

@@ -1,0 +1,306 @@
+"""What an analysis plans with: the steps that lead up to activations, made on demand."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+from studyc.core.plan import Draft, Labels
+from studyc.core.sites import Site
+from studyc.core.steps import Step
+from studyc.data.grouping import Grouping
+from studyc.data.targets import Structure
+from studyc.models.chat import Chat
+from studyc.models.checkpoints import Weights
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.feeds import Feeds
+from studyc.planning.models import ResolvedModel
+from studyc.spec.analyses import Probe
+from studyc.spec.fields import Setting
+from studyc.steps.capture import Capture, Grade
+from studyc.steps.concept import StoreConcept, StoreUnits
+from studyc.steps.editors import Fitted
+from studyc.steps.selection import Keep, Select
+from studyc.steps.splits import DrawSplit, Prefixes
+from studyc.steps.stored import Import
+from studyc.steps.synthetic import Synthesize
+from studyc.steps.tokenize import Position, Tokenize
+from studyc.steps.unembedding import Unembedding
+from studyc.steps.views import CellData, View
+
+
+@dataclass(frozen=True)
+class ReadPoint:
+    """A position in one prompt of a task, as one model reads it."""
+
+    model: ResolvedModel
+    task: str
+    prompt: str
+    read_at: str
+
+    @property
+    def prompt_labels(self) -> Labels:
+        return {"model": self.model.label, "task": self.task, "prompt": self.prompt}
+
+    @property
+    def labels(self) -> Labels:
+        return {**self.prompt_labels, "read_at": self.read_at}
+
+    def cell_labels(self, site: Site, probe: str, concept: str, setting: Setting = "raw") -> Labels:
+        return {
+            **self.labels,
+            **site.labels,
+            "setting": setting,
+            "probe": probe,
+            "concept": concept,
+        }
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One concept at one site and read point, under one probe: what gets a verdict or a score."""
+
+    number: int
+    labels: Labels
+    point: ReadPoint
+    site: Site
+    concept: str
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A probe of one concept, which can be fitted at any site."""
+
+    point: ReadPoint
+    concept: str
+    variant: Mapping[str, int]
+    """The columns that name its place in a sweep."""
+    at: Callable[[Site], Fitted]
+
+
+def variant_label(variant: Mapping[str, int]) -> Labels:
+    return {"widths": " × ".join(map(str, variant.values()))} if variant else {}
+
+
+class Planner:
+    def __init__(self, checked: CheckedStudy, models: list[ResolvedModel]) -> None:
+        self.study = checked.study
+        self.datasets = checked.datasets
+        self.streams = checked.streams
+        self.models = models
+        self.draft = Draft()
+        self.view = cache(self._view)  # cells share a view by identity
+        self.feeds = Feeds(self)
+        self.grouping = cache(self._grouping)
+
+    def points(self, model: str, task: str) -> Iterator[ReadPoint]:
+        spec = self.study.tasks[task]
+        for resolved in (resolved for resolved in self.models if resolved.name == model):
+            if task in self.streams:
+                yield ReadPoint(resolved, task, "default", "all")
+            elif not isinstance(resolved.origin, Weights):
+                yield ReadPoint(resolved, task, "default", "stored")
+            else:
+                yield from (
+                    ReadPoint(resolved, task, p, at) for p in spec.prompt for at in spec.read_at
+                )
+
+    def targets(self, probe: Probe) -> Iterator[tuple[ReadPoint, str]]:
+        """Each read point and concept that a probe covers."""
+        for model, task in self.study.pairs_of(probe):
+            yield from product(self.points(model, task), self.study.concepts_of(probe, task))
+
+    def cells(self, name: str, probe: Probe) -> Iterator[Cell]:
+        """Adds a probe's rows to the table `cells`."""
+        for point, concept in self.targets(probe):
+            for site in probe.sites_among(point.model.layers):
+                labels = point.cell_labels(site, name, concept)
+                yield Cell(self.draft.number("cells", "cell", labels), labels, point, site, concept)
+
+    def cell_data(
+        self, point: ReadPoint, site: Site, concept: str, floor: int = 1, setting: Setting = "raw"
+    ) -> CellData:
+        """The kept activations and their values, but for values with under `floor` examples."""
+        return CellData(self.view(point, site, setting), self.concept(point.task, concept), floor)
+
+    def structure(self, task: str, concept: str, *, binned: bool = False) -> Structure:
+        if task in self.streams:
+            return self.streams[task].structure
+        return self.datasets[task].target(concept, binned=binned).structure
+
+    def concept(self, task: str, name: str) -> StoreConcept:
+        coding = self.datasets[task].concepts[name]
+        options = {"coding": coding, "size": f"{len(coding.codes):,} examples"}
+        return self.draft.share(StoreConcept, {"task": task, "concept": name}, lambda: options)
+
+    def size(self, point: ReadPoint) -> str:
+        width = point.model.width
+        if point.task in self.streams:
+            count = sum(self.streams[point.task].sizes.values())
+            return f"{count:,} {self.study.tasks[point.task].examples.noun}"
+        return f"{len(self.datasets[point.task].table.rows):,} × {f'{width:,}' if width else '?'}"
+
+    def model_inputs(self, point: ReadPoint) -> dict[str, Any]:
+        """The fields of a step that runs the model at a point."""
+        return {"weights": point.model.origin, **self._position_inputs(point)}
+
+    def whole(self, point: ReadPoint) -> bool:
+        task = self.study.tasks[point.task]
+        return task.answer is not None and task.match == "whole"
+
+    def prefixes(self, point: ReadPoint) -> Prefixes:
+        return Prefixes(**self._position_inputs(point))
+
+    def units(self, task: str, concept: str) -> StoreUnits | None:
+        unit = self.datasets[task].units[concept]
+        if unit.column is None:
+            return None
+        options = {"codes": unit.codes, "size": f"{len(unit.codes):,} examples"}
+        return self.draft.share(StoreUnits, {"task": task, "unit": unit.column}, lambda: options)
+
+    def split(self, point: ReadPoint, site: Site, concept: str | None = None) -> DrawSplit:
+        """The task's, unless the concept's unit calls for one of its own."""
+        dataset, spec = self.datasets[point.task], self.study.tasks[point.task].split
+        has_tokens = isinstance(point.model.origin, Weights)
+        about = {**point.labels} | ({} if has_tokens else site.labels)
+        grouping, table = dataset.grouping, "splits"
+        if concept is not None and isinstance(own := self.grouping(point.task, concept), Grouping):
+            grouping, table, about = own, "concept_splits", about | {"concept": concept}
+        return self.draft.share(
+            DrawSplit,
+            about,
+            lambda: {
+                "source": self.prefixes(point) if has_tokens else self._stored(point, site),
+                "rows": tuple(dataset.table.rows),
+                "groups": grouping.groups,
+                "strata": grouping.strata,
+                "table": table,
+                "validation": spec.validation,
+                "test": spec.test,
+                "all_tested": not self.study.trains_on(point.task),
+                "seed": self.study.seed,
+                "size": self._count(point),
+            },
+        )
+
+    def _grouping(self, task: str, concept: str) -> Grouping | str | None:
+        return self.datasets[task].grouping_of(concept, self.study.tasks[task])
+
+    def _listed_split(self, point: ReadPoint) -> DrawSplit | None:
+        """The split that the table of examples shows: that of the first position or layer."""
+        probes = [p for p in self.study.probes.values() if p.holds_out]
+        if not any((point.model.name, point.task) in self.study.pairs_of(p) for p in probes):
+            return None
+        first = next(self.points(point.model.name, point.task)).read_at
+        return self.split(replace(point, read_at=first), Site(point.model.layers[0]))
+
+    def _stored(self, point: ReadPoint, site: Site) -> Step:
+        origin, dataset = point.model.origin, self.datasets[point.task]
+        about, size = {**point.labels, **site.labels}, {"size": self.size(point)}
+        if (synthetic := self.study.models[point.model.name].synthetic) is not None:
+            target = dataset.target(synthetic.concept, binned=True)
+            return self.draft.share(
+                Synthesize, about, lambda: {"code": origin, "target": target} | size
+            )
+        return self.draft.share(
+            Import,
+            about,
+            lambda: {"file": origin, "layer": site.layer, "rows": tuple(dataset.table.rows)} | size,
+        )
+
+    def _view(self, point: ReadPoint, site: Site, setting: Setting) -> View:
+        about = {**point.labels, **site.labels}
+        if not isinstance(point.model.origin, Weights):
+            table = self.datasets[point.task].stored
+            options = {
+                "table": table,
+                "split": self._listed_split(point),
+                "size": self._count(point),
+            }
+            self.draft.share(Keep, point.prompt_labels, options.copy)
+            return View(stored := self._stored(point, site), stored, setting)
+
+        selection = self.draft.share(
+            Select,
+            point.labels,
+            lambda: {
+                "keep": self._keep(point),
+                "size": self._count(point),
+                **self._position_inputs(point),
+            },
+        )
+        where = {"position": selection.position, "site": site, "size": self.size(point)}
+        capture = self.draft.share(Capture, about, lambda: self._forward_inputs(point) | where)
+        if setting != "answer":
+            return View(capture, selection, setting)
+        unembedding = self.draft.share(
+            Unembedding,
+            point.labels,
+            lambda: self.model_inputs(point) | {"size": self._count(point)},
+        )
+        return View(capture, selection, setting, unembedding)
+
+    def _tokens(self, point: ReadPoint) -> Tokenize:
+        resolved, dataset = point.model, self.datasets[point.task]
+        assert isinstance(resolved.origin, Weights)
+        task = self.study.tasks[point.task]
+        options = {
+            "checkpoint": resolved.origin.checkpoint,
+            "prompts": dataset.prompts[point.prompt],
+            "answers": dataset.answers,
+            "exact": task.spelling == "exact",
+            "chat": Chat(task.system, task.chat_options) if task.chat else None,
+            "bos": self.study.models[resolved.name].bos,
+            "size": self._count(point),
+        }
+        return self.draft.share(Tokenize, point.prompt_labels, lambda: options)
+
+    def _grade(self, point: ReadPoint) -> Grade | None:
+        if self.study.tasks[point.task].answer is None:
+            return None
+        size = {"size": self._count(point)}
+        return self.draft.share(
+            Grade, point.prompt_labels, lambda: self._forward_inputs(point) | size
+        )
+
+    def _keep(self, point: ReadPoint) -> Keep:
+        task, dataset = self.study.tasks[point.task], self.datasets[point.task]
+        everywhere = [
+            ReadPoint(resolved, point.task, point.prompt, point.read_at)
+            for resolved in self.models
+            if resolved.name in self.study.models_of(point.task)
+        ]
+        keep = task.keep or ("all" if task.answer is None else "correct")
+        graded = {"all": [], "correct": [point], "correct_in_all": everywhere}[keep]
+        return self.draft.share(
+            Keep,
+            point.prompt_labels,
+            lambda: {
+                "table": dataset.stored,
+                "texts": dataset.prompts[point.prompt].texts,
+                "answers": dataset.answers,
+                "grade": self._grade(point),
+                "correct_in": tuple(map(self._grade, graded)),
+                "single_token_in": tuple(
+                    map(self._tokens, everywhere if task.single_token else ())
+                ),
+                "split": self._listed_split(point),
+                "size": self._count(point),
+            },
+        )
+
+    def _forward_inputs(self, point: ReadPoint) -> dict[str, Any]:
+        weights = point.model.origin
+        return {"weights": weights, "tokens": self._tokens(point), "whole": self.whole(point)}
+
+    def _position_inputs(self, point: ReadPoint) -> dict[str, Any]:
+        tokens = self._tokens(point)
+        return {
+            "tokens": tokens,
+            "grade": self._grade(point),
+            "position": Position.parse(point.read_at, tokens),
+        }
+
+    def _count(self, point: ReadPoint) -> str:
+        return f"{len(self.datasets[point.task].table.rows):,} examples"

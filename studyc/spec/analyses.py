@@ -1,0 +1,87 @@
+"""What a probe and an intervention are. A plugin subclasses one, with its keys as fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
+
+from studyc.core.sites import Site
+from studyc.spec.concept import BINS_HINT, Concept
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import Layers, Names, Section
+
+if TYPE_CHECKING:
+    from studyc.planning.checking import CheckedStudy
+    from studyc.planning.planner import Fit, Planner
+    from studyc.spec.study import Study
+
+Refusal: TypeAlias = tuple[str, str]
+"""What a concept is, that a probe cannot take it; and a hint."""
+
+
+class Analysis(Section):
+    """Each method is given the `name` that the analysis has in the study."""
+
+    key: ClassVar[str]
+    """The value of `type`, which a subclass declares as a `Literal`."""
+    type: str
+
+    @classmethod
+    def __pydantic_init_subclass__(cls) -> None:  # type: ignore[override]
+        cls.key = next(iter(get_args(cls.model_fields["type"].annotation)), "")
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        """Reports what is wrong by the study file alone, other parts of which may be missing."""
+
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        """Reports what the examples say against it, in a study that has no other error."""
+
+    def plan(self, name: str, planner: Planner) -> None:
+        """Adds its steps to the plan."""
+        raise NotImplementedError
+
+
+class Probe(Analysis):
+    holds_out: ClassVar[bool] = False
+    """Whether it is fitted to some examples and scored on others, and so needs a split."""
+    role_code: ClassVar[Literal["separate", "bound"] | None] = None
+    """How its `RoleFeaturizer`, if it has one, holds the roles: each apart, or all in one sum."""
+
+    models: Names | None = None
+    """The models to probe; all by default."""
+    tasks: Names | None = None
+    """The tasks to probe; all by default."""
+    layers: Layers = None
+    """Which of each model's `layers` to probe; all by default."""
+    concepts: Names | None = None
+    """Names of concepts, or `tag:NAME`. By default, all that this type of probe can take."""
+
+    @property
+    def n_variants(self) -> int:
+        """How many times it is fitted to one concept at one site, as in a sweep."""
+        return 1
+
+    @property
+    def other_tasks(self) -> tuple[str, ...]:
+        """Those that it reads, and is not fitted to."""
+        return ()
+
+    def sites_among(self, layers: Sequence[int]) -> list[Site]:
+        wanted = set(self.layers or layers)
+        return [Site(layer) for layer in layers if layer in wanted]
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        """By default, it takes a concept that gives each example one of several values."""
+        if concept.roles:
+            return "is structured", "a `linear` or `tpr` probe takes it"
+        return ("is continuous", BINS_HINT) if concept.lacks_bins else None
+
+    def fits(self, name: str, planner: Planner) -> Iterator[Fit]:
+        """What an intervention can go through."""
+        return iter(())
+
+
+class Intervention(Analysis):
+    def layers_changed(self, study: Study, model: str) -> tuple[int, ...]:
+        """Those that it names, which the model must read."""
+        return ()

@@ -1,0 +1,111 @@
+"""The keys that say where a task's examples come from."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from studyc.core.registry import registered
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import ExpressionText, FilePath, Invalid, Names, Section, Values, one_of
+
+if TYPE_CHECKING:
+    from studyc.data.streams import Stream
+    from studyc.spec.study import Study
+
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet"]
+_FORMATS: dict[str, FileFormat] = {f".{name}": name for name in get_args(FileFormat)}
+_FORMATS |= {".tab": "tsv", ".txt": "csv", ".ndjson": "jsonl"}
+_KEYS_OF_FORMATS = {"header": ("csv", "tsv"), "quote": ("csv", "tsv"), "rows_at": ("json",)}
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(codecs.lookup(name).name)
+    except (LookupError, ValueError):
+        raise Invalid(f"unknown encoding `{name}`", "try utf-8, utf-16 or cp1252") from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
+class ExampleSource(Section):
+    """The keys of a plugin's source of examples that are too many to store."""
+
+    key: ClassVar[str]
+    """What it is called under `examples`."""
+    noun: ClassVar[str]
+    """Its sequences, in the plural, for messages."""
+    concepts: ClassVar[dict[str, Any]]
+    """Its one concept, as a task would write it."""
+
+    def open(self, study: Study, task: str, findings: Findings) -> Stream[Any] | None:
+        """None after an error."""
+        raise NotImplementedError
+
+
+class Examples(Section):
+    """Where a task's examples come from: one of `grid`, `rows`, `file` and a stream."""
+
+    grid: Annotated[dict[str, Values], Field(min_length=1)] | None = None
+    """Every combination of these values, the last key fastest. `0..99` includes both ends."""
+    rows: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None
+    """A mapping of columns to values for each example. A value may be a list or a mapping."""
+    file: FilePath | None = None
+    """A CSV, TSV, JSON, JSON Lines or Parquet file."""
+    format: FileFormat | None = None
+    """`csv`, `tsv`, `json`, `jsonl` or `parquet`. By default, from the file's extension."""
+    header: Names = ()
+    """The column names of a CSV or TSV file that has none."""
+    quote: Literal["none", '"', "'"] | None = None
+    """What encloses a cell: `"` by default. `none` where quotation marks are ordinary text."""
+    rows_at: str | None = None
+    """The key of a JSON object that holds the rows. By default, the only one that holds objects."""
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    """The separator of a CSV file. By default, the comma, semicolon or tab of its header."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark of a CSV file."""
+    encoding: Encoding = "utf-8"
+    """The encoding of a text file."""
+    text: Names = ()
+    """Columns to read as text though they look like numbers, such as versions."""
+    columns: dict[str, ExpressionText] = {}
+    """Helper columns, each an expression."""
+    where: ExpressionText | None = None
+    """Keeps the examples for which this is true."""
+    sample: PositiveInt | None = None
+    """Then keeps a seeded random subset of this size."""
+    store: Literal["all", "used"] = "all"
+    """Which columns the database keeps: `all`, or only those that the study reads."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        sources = ("grid", "rows", "file", *registered("sources"))
+        one_of({name: getattr(self, name) for name in sources}, "`examples`")
+        if self.stream and (idle := self.model_fields_set - set(sources)):
+            raise Invalid(f"`{min(idle)}` has no meaning beside `{self.stream.key}`", "remove it")
+        if self.format is not None and self.file is None:
+            raise Invalid("`format` has no meaning without a `file`", "remove it")
+        for key, formats in _KEYS_OF_FORMATS.items():
+            if getattr(self, key) and self.file_format not in formats:
+                hint = "remove it, or state the file's `format`"
+                raise Invalid(f"`{key}` is only for a {' or '.join(formats)} file", hint)
+        if self.delimiter is not None and self.delimiter == self.quote:
+            raise Invalid("`delimiter` and `quote` are the same character", "change one")
+        return self
+
+    @property
+    def stream(self) -> ExampleSource | None:
+        return next((each for _, each in self if isinstance(each, ExampleSource)), None)
+
+    @property
+    def noun(self) -> str:
+        return self.stream.noun if self.stream else "prompts"
+
+    @property
+    def file_format(self) -> FileFormat | None:
+        return self.format or _FORMATS.get(PurePath(self.file or "").suffix.lower())
