@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs bench faults gpu oldest architectures
+.PHONY: setup demo test quick lint docs bench faults gpu oldest architectures
 
 setup: .venv/.installed
 
@@ -10,6 +10,9 @@ demo: setup
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+quick: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not slow and not hub"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
@@ -90,8 +89,7 @@ def main():
     options = parser.parse_args()
     for name in options.studies:
         study, query = studies[name](np.random.default_rng(2026), options.dealings)
-        with patch("studyc.api.running.report"):
-            run = studyc.run(study, out=options.out / name)
+        run = studyc.run(study, out=options.out / name, report=False)
         print(name, *studyc.sql(run.folder, query).records(), flush=True)
 
 

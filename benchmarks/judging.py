@@ -4,7 +4,6 @@ import json
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 
@@ -43,8 +42,7 @@ def judge(worlds, claims=None, **thresholds):
         study = {"studyc": 1, "name": "worlds", "models": models, "tasks": tasks}
         study |= {"probes": {"p": probe}, "thresholds": _THRESHOLDS | thresholds}
         Path(name, "study.yaml").write_text(json.dumps(study))
-        with patch("studyc.api.running.report"):  # fifty sections that nobody would read
-            run = studyc.run(Path(name, "study.yaml"), out=name, device="cpu")
+        run = studyc.run(Path(name, "study.yaml"), out=name, device="cpu", report=False)
         return studyc.sql(run.folder, _VERDICTS).records()
 
 

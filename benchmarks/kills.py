@@ -1,5 +1,6 @@
 """Kills runs at random moments, resumes each, and compares every table with an unbroken run's."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -27,6 +28,7 @@ PROCESSES.set_forkserver_preload(
             "studyc.analyses.trained.methods.learners",
         ),
         *("transformers.models.llama.modeling_llama", "altair", "pyarrow", "pandas"),
+        *("transformers.models.gpt2.modeling_gpt2", "torch._dynamo", "scipy.stats"),
         "tests.support",
     ]
 )
@@ -42,7 +44,8 @@ class Trial:
 
 
 class Harness:
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
+        self.options = options
         self.folder, study = folder, mixed_study(folder)
         self.study = write_study(folder, study)
         earlier = changed(changed(study, "seed", 1), "models.llama.dtype", "float32")
@@ -87,7 +90,7 @@ class Harness:
         return "among the other steps" if new else "in planning"
 
     def start(self, study, out):
-        child = PROCESSES.Process(target=_run, args=(study, out))
+        child = PROCESSES.Process(target=_run, args=(study, out, self.options))
         child.start()
         return child
 
@@ -97,11 +100,12 @@ class Harness:
         assert child.exitcode == 0, out.with_suffix(".log").read_text()
 
 
-def _run(study, out):
+def _run(study, out, options):
+    gc.freeze()
     executor._SAVE_EVERY, executor._WORK_PER_SAVE = 0.02, 1  # as often as a long run would
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     sys.stdout = sys.stderr = out.with_suffix(".log").open("w", buffering=1)
-    command(["run", str(study), "--out", str(out), "--device", "cpu"])
+    command(["run", str(study), "--out", str(out), "--device", "cpu", *options])
 
 
 def main():

@@ -1,6 +1,9 @@
-import pytest
+import gc
+import os
 
-import studyc
+import pytest
+from filelock import FileLock
+
 from studyc.cli.commands import main
 from studyc.models.devices import choose_hardware
 from tests import support
@@ -15,6 +18,10 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch and transformers
+
+
 @pytest.fixture
 def device(request):
     name = request.config.getoption("--device")
@@ -25,38 +32,6 @@ def device(request):
         pytest.exit("there is no GPU here; `--device simulated` stands in for one", returncode=2)
     else:
         yield name
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("studyc.api.running.report", lambda *_, **__: None)
-
-
-@pytest.fixture(scope="session")
-def built_model(tmp_path_factory):
-    return support.save_built_model(tmp_path_factory.mktemp("built"))
-
-
-@pytest.fixture(scope="session")
-def random_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("random")
-    return support.save_model(folder, support.tiny_model("llama"), support.byte_tokenizer())
-
-
-@pytest.fixture(scope="session")
-def planted_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("planted")
-    study = support.write_study(folder, support.planted_study(folder))
-    return studyc.run(study, out=folder / "run").folder
-
-
-@pytest.fixture(scope="session")
-def built_run(tmp_path_factory, built_model):
-    folder = tmp_path_factory.mktemp("built-run")
-    study = support.built_study(built_model)
-    study = support.changed(study, "probes.geometry.settings", ["raw", "answer", "norm"])
-    study = support.changed(study, "models.built.layers", "all")
-    return studyc.run(support.write_study(folder, study), out=folder / "run").folder
 
 
 @pytest.fixture
@@ -74,30 +49,70 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def games_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("games")
-    study = support.write_study(folder, support.games_study(folder))
-    return studyc.run(study, out=folder / "run").folder
+def shared(tmp_path_factory):
+    """A folder that the first of pytest's workers to need it fills, and that no test changes."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def folder(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (done := root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                fill(root / name)
+                done.touch()
+        return root / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def pairs_run(tmp_path_factory, built_model):
-    folder = tmp_path_factory.mktemp("pairs")
+def shared_run(shared):
+    def run(name, study_in):
+        def fill(folder):
+            support.run_study(support.write_study(folder, study_in(folder)), out=folder / "run")
+
+        return shared(name, fill) / "run"
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def built_model(shared):
+    return shared("built", support.save_built_model)
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("random")
+    return support.save_model(folder, support.tiny_model("llama"), support.byte_tokenizer())
+
+
+@pytest.fixture(scope="session")
+def planted_run(shared_run):
+    return shared_run("planted-run", support.planted_study)
+
+
+@pytest.fixture(scope="session")
+def built_run(shared_run, built_model):
+    study = support.built_study(built_model)
+    study = support.changed(study, "probes.geometry.settings", ["raw", "answer", "norm"])
+    return shared_run("built-run", lambda _: support.changed(study, "models.built.layers", "all"))
+
+
+@pytest.fixture(scope="session")
+def games_run(shared_run):
+    return shared_run("games-run", support.games_study)
+
+
+@pytest.fixture(scope="session")
+def pairs_run(shared_run, built_model):
     study = support.pairs_study(built_model)
     edit = {"probes": ["linear", "means"], "scales": [0.01, 2, 30], "examples": 30}
     study = support.changed(study, "interventions.edit", edit)
     study["probes"]["means"] = {"type": "linear", "fit": "mean_difference", "svd_ranks": [1, 4]}
-    return studyc.run(support.write_study(folder, study), out=folder / "run").folder
+    return shared_run("pairs-run", lambda _: study)
 
 
 @pytest.fixture(scope="session")
-def hostile_run(tmp_path_factory):
-    """Every name and label is text that some format would take for code."""
-    folder, text = tmp_path_factory.mktemp("hostile"), support.HOSTILE
-    study = support.planted_study(folder)
-    world = study["tasks"]["world"] | {"constants": {"text": text}}
-    world["concepts"] = {text: {"value": "p", "related": ["label"]}, "label": "text + str(q)"}
-    study["models"], study["tasks"] = {text: {"activations": folder / "acts.npz"}}, {text: world}
-    study["probes"] = {text: {"type": "centroid", "diagnostics": False}}
-    study["probes"]["means"] = {"type": "linear", "fit": "mean_difference"}
-    return studyc.run(study, out=folder).folder
+def hostile_run(shared_run):
+    return shared_run("hostile-run", support.hostile_study)

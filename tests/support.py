@@ -8,6 +8,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+import studyc
 from studyc.results.database import open_results
 from studyc.spec.composing import thresholds_model
 
@@ -24,6 +25,11 @@ QUICK = {
     "patching_pairs": 20,
 }
 HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> '{{ 7 * 7 }}\\input{x} $cell 5% a|b [_](é)"
+
+
+def run_study(study, **options):
+    """Without the report, which takes longer than most of these studies."""
+    return studyc.run(study, report=False, **options)
 
 
 def rule(kind, **overrides):
@@ -44,8 +50,17 @@ def changed(study, path, value):
     section = study
     for key in parents:
         section = section.setdefault(key, {})
+    assert last not in section or repr(section[last]) != repr(value), "this changes nothing"
     section[last] = value
     return study
+
+
+class Text(str):
+    """Text in which a replacement that finds nothing fails."""
+
+    def replace(self, old, new, count=-1):
+        assert old in self
+        return Text(super().replace(old, new, count))
 
 
 def assert_refused(result, *phrases):
@@ -214,6 +229,24 @@ def planted_study(folder):
     }
 
 
+def hostile_study(folder):
+    """Every name and label is text that some format would take for code."""
+    study, text = planted_study(folder), HOSTILE
+    world = study["tasks"]["world"] | {"constants": {"text": text}}
+    world["concepts"] = {text: {"value": "p", "related": ["label"]}, "label": "text + str(q)"}
+    study["models"], study["tasks"] = {text: {"activations": "acts.npz"}}, {text: world}
+    study["probes"] = {text: {"type": "centroid", "diagnostics": False}}
+    study["probes"]["means"] = {"type": "linear", "fit": "mean_difference"}
+    return study
+
+
+def page_file(folder):
+    """The report of a run, which is written if it is not there or older than the results."""
+    page, results = folder / "report/index.html", folder / "results.duckdb"
+    is_current = page.exists() and page.stat().st_mtime_ns > results.stat().st_mtime_ns
+    return page if is_current else studyc.report(folder)
+
+
 def mingpt_state(width=32, layers=2):
     """Random weights in the layout of OthelloGPT's original checkpoint."""
     shapes = {"tok_emb.weight": (61, width), "pos_emb": (1, 59, width), "head.weight": (61, width)}
@@ -301,7 +334,7 @@ def mixed_study(folder):
         "means": {"type": "linear", "fit": "mean_difference", "tasks": ["sums"]},
         "board": {"type": "tpr", "role_dim": 8, "tasks": ["played"], "layers": [1]},
     }
-    study["thresholds"] |= QUICK | {"batch_size": 8}
+    study["thresholds"] |= QUICK | {"batch_size": 8, "strict_controls": 3}
     return study
 
 

@@ -73,8 +73,9 @@ class Executor:
         from studyc.models.language_model import LanguageModel
 
         if weights not in self._models:
-            self._models.clear()
-            gc.collect()  # a model's modules refer to each other
+            if self._models:
+                self._models.clear()
+                gc.collect()  # a model's modules refer to each other
             self._models[weights] = LanguageModel.load(weights, self._placement)
             self._loads += 1
         return self._models[weights]

@@ -28,6 +28,7 @@ Rows = tuple[str, Mapping[str, Any], list[Row]]
 
 def check_writable(folder: Path) -> None:
     """Refuses, before hours are spent, a file that no run could be added to."""
+    _empty_database()  # which fails on a plugin's faulty SQL
     if not (path := folder / FILE_NAME).exists():
         return
     if not os.access(path, os.W_OK):

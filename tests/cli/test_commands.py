@@ -12,6 +12,8 @@ from studyc.analyses.centroid.steps.shape import FitShapes
 from studyc.api.starting import examples
 from tests.support import assert_refused, built_study, changed, planted_study, write_study
 
+pytestmark = pytest.mark.slow
+
 
 def test_from_run_to_query(cli, tmp_path, built_model):
     study = write_study(tmp_path, built_study(built_model))
@@ -118,11 +120,11 @@ def test_bad_stored_activations(cli, tmp_path, arrays, phrase):
 
 def test_a_held_database_loses_no_work(cli, tmp_path, built_model):
     study = write_study(tmp_path, built_study(built_model))
-    assert cli("run", study, "--out", "out")[0] == 0
+    assert cli("run", study, "--out", "out", "--no-report")[0] == 0
     write_study(tmp_path, changed(built_study(built_model), "thresholds.permutations", 50))
     with duckdb.connect(tmp_path / "out/results.duckdb", read_only=True):
-        assert_refused(cli("run", study, "--out", "out"), "notebook")
-    assert "Steps computed: 0." in cli("run", study, "--out", "out")[2]
+        assert_refused(cli("run", study, "--out", "out", "--no-report"), "notebook")
+    assert "Steps computed: 0." in cli("run", study, "--out", "out", "--no-report")[2]
 
 
 def test_an_interrupt_exits_with_130_and_is_recorded(cli, tmp_path, built_model, monkeypatch):

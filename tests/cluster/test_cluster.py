@@ -13,7 +13,9 @@ from distributed import Client, LocalCluster
 
 import studyc
 from studyc.engine.progress import Progress
-from tests.support import all_tables, assert_refused, built_study, changed, write_study
+from tests.support import all_tables, assert_refused, built_study, changed, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def local(tmp_path_factory, built_model):
     study = changed(built_study(built_model), "probes.linear", {"type": "linear"})
     study = changed(study, "probes.geometry.settings", ["raw", "norm"])
     study = write_study(folder, changed(study, "thresholds.max_steps", 50))
-    return study, all_tables(studyc.run(study, out=folder / "run", device="cpu").folder)
+    return study, all_tables(run_study(study, out=folder / "run", device="cpu").folder)
 
 
 def nearly(value):
@@ -75,12 +77,12 @@ class Notes(Progress):
 
 def test_two_local_workers_give_the_results_of_one_process(local, tmp_path):
     environment = dict(os.environ)
-    done = studyc.run(local[0], out=tmp_path, workers=2, device="cpu")
+    done = run_study(local[0], out=tmp_path, workers=2, device="cpu")
     assert_same(all_tables(tmp_path), local[1])
     assert done.models_loaded <= 2
     assert dict(os.environ) == environment
     assert not list(tmp_path.rglob("*.partial"))
-    assert studyc.run(local[0], out=tmp_path, device="cpu").steps_computed == 0
+    assert run_study(local[0], out=tmp_path, device="cpu").steps_computed == 0
 
 
 def test_a_worker_that_is_killed_in_a_step_changes_no_result(local, scheduler, tmp_path):
@@ -99,7 +101,7 @@ def test_a_worker_that_is_killed_in_a_step_changes_no_result(local, scheduler, t
     with workers(scheduler, *ACCELERATOR, count=2) as client:
         client.run(die_in_a_causal_step)
         notes = Notes()
-        studyc.run(local[0], out=tmp_path, scheduler=scheduler, device="cpu", progress=notes)
+        run_study(local[0], out=tmp_path, scheduler=scheduler, device="cpu", progress=notes)
         assert len(client.nthreads()) == 1
     assert_same(all_tables(tmp_path), local[1])
     [note] = notes.notes
@@ -148,7 +150,7 @@ def test_nothing_of_dask_is_needed_without_a_cluster(local, tmp_path):
         "import sys; sys.modules.update(dask=None, distributed=None, accelerate=None)\n"
         "from studyc.cli.commands import main; main(sys.argv[1:])"
     )
-    command = [sys.executable, "-c", code, "run", local[0]]
+    command = [sys.executable, "-c", code, "run", local[0], "--no-report"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
     refused = subprocess.run([*command, "--workers", "2"], cwd=tmp_path, capture_output=True)
     assert (refused.returncode, b".[cluster]" in refused.stderr) == (2, True)

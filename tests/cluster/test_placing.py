@@ -15,6 +15,8 @@ from studyc.engine.versions import fingerprint
 from studyc.models.devices import Hardware
 from tests.support import built_study
 
+pytestmark = pytest.mark.slow
+
 CPU = Hardware("cpu", frozenset())
 
 

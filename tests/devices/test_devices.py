@@ -23,8 +23,11 @@ from tests.support import (
     games_study,
     pairs_study,
     rule,
+    run_study,
     tiny_model,
 )
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -104,13 +107,11 @@ def games(model, folder):
 
 
 @pytest.mark.parametrize("make", [four_claims, edits, games])
-def test_a_whole_run_gives_the_cpus_tables(
-    device, make, built_model, tmp_path, monkeypatch, no_report
-):
+def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
     study = make(built_model, tmp_path)
     there, here = (
-        all_tables(studyc.run(study, out=tmp_path / str(i), device=name).folder)
+        all_tables(run_study(study, out=tmp_path / str(i), device=name).folder)
         for i, name in enumerate((device, "cpu"))
     )
     assert studyc.sql(tmp_path / "0", "SELECT device FROM runs").rows == [(device,)]

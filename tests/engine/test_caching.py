@@ -7,7 +7,7 @@ import pytest
 import studyc
 from studyc.core.steps import Artifact
 from studyc.engine import cache
-from tests.support import built_study, changed, write_study
+from tests.support import built_study, changed, run_study, write_study
 
 VERDICTS = "SELECT * EXCLUDE (cell) FROM verdicts WHERE concept IN ('u', 'v') ORDER BY ALL"
 CAUSAL = {"causal_use", "strict_causal_use", "verdicts"}
@@ -18,7 +18,7 @@ STRICT = {"strict_decodability", "strict_shape", "strict_causal_use"}
 @pytest.fixture(scope="module")
 def first(tmp_path_factory, built_model):
     folder = tmp_path_factory.mktemp("first")
-    return studyc.run(write_study(folder, built_study(built_model)), out=folder / "run")
+    return run_study(write_study(folder, built_study(built_model)), out=folder / "run")
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def again(first, tmp_path):
     out = shutil.copytree(first.folder, tmp_path / "run")
 
     def rerun(study):
-        done = studyc.run(write_study(tmp_path, study), out=out)
+        done = run_study(write_study(tmp_path, study), out=out)
         return done, {kind for (kind,) in studyc.sql(out, "SELECT step FROM timings").rows}
 
     return rerun
@@ -82,7 +82,7 @@ def test_results_do_not_depend_on_other_concepts_or_their_order(first, built_mod
         "v": {"related": ["u"]},
         "u": {"related": ["v"]},
     }
-    done = studyc.run(write_study(tmp_path, study), out=tmp_path / "run")
+    done = run_study(write_study(tmp_path, study), out=tmp_path / "run")
     query = VERDICTS.replace("(cell)", "(cell, q_value)")
     assert studyc.sql(done.folder, query) == studyc.sql(first.folder, query)
 

@@ -6,12 +6,14 @@ import pytest
 import studyc
 from studyc.engine.cache import Cache
 from studyc.steps.capture import _Run
-from tests.support import all_tables, assert_refused, built_study, changed, write_study
+from tests.support import all_tables, assert_refused, built_study, changed, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory, built_model):
-    return studyc.run(built_study(built_model), out=tmp_path_factory.mktemp("cleaned")).folder
+    return run_study(built_study(built_model), out=tmp_path_factory.mktemp("cleaned")).folder
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def keys(folder):
 
 
 def test_what_stays_is_what_a_fresh_run_would_write(cli, first, out, built_model, tmp_path):
-    studyc.run(changed(built_study(built_model), "tasks.read.examples.grid.n", "0..2"), out=out)
+    run_study(changed(built_study(built_model), "tasks.read.examples.grid.n", "0..2"), out=out)
     study, tables, before = (
         write_study(tmp_path, built_study(built_model)),
         all_tables(out),
@@ -39,7 +41,7 @@ def test_what_stays_is_what_a_fresh_run_would_write(cli, first, out, built_model
     assert cli("clean", study, "--out", out)[0] == 0
     assert keys(out) == keys(first) < before
     assert all_tables(out) == tables
-    assert studyc.run(study, out=out).steps_computed == 0
+    assert run_study(study, out=out).steps_computed == 0
 
 
 def test_only_studycs_own_files_are_removed(out, built_model, tmp_path):
@@ -60,14 +62,14 @@ def test_only_studycs_own_files_are_removed(out, built_model, tmp_path):
 def test_what_an_edit_may_yet_reuse_stays(out, built_model):
     study = changed(built_study(built_model), "thresholds.min_alignment", 0.4)
     studyc.clean(study, out=out)
-    studyc.run(study, out=out)
+    run_study(study, out=out)
     assert studyc.sql(out, "SELECT step FROM timings").rows == [("shape",)]
 
 
 def test_a_broken_runs_pages_stay_while_its_study_needs_them(built_model, tmp_path, monkeypatch):
     monkeypatch.setattr(_Run, "follow_spelling", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
-        studyc.run(study := built_study(built_model), out=tmp_path)
+        run_study(study := built_study(built_model), out=tmp_path)
     pages = {path for path, _, is_page in Cache(tmp_path / "cache").files() if is_page}
     assert pages
     assert studyc.clean(study, out=tmp_path).stale == {}
@@ -85,7 +87,7 @@ def test_two_studies_of_one_name_get_a_message_before_any_harm(cli, built_model,
     second = write_study(
         tmp_path, changed(study, "tasks.read.concepts", {"n": None}), "second.yaml"
     )
-    studyc.run(first)
+    run_study(first)
     before = keys(tmp_path / "runs/built")
     assert_refused(cli("clean", second), "first.yaml also runs in", "--force")
     assert "first.yaml also runs in" in cli("plan", second)[2]

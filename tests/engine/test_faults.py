@@ -17,7 +17,9 @@ import studyc
 from studyc.analyses.centroid.steps.shape import FitShapes
 from studyc.engine.progress import Progress
 from studyc.results import database
-from tests.support import all_tables, assert_refused, built_study, changed, write_study
+from tests.support import all_tables, assert_refused, built_study, changed, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def runs(tmp_path_factory, built_model):
     earlier = changed(built_study(built_model), "tasks.read.examples.grid.n", "0..2")
     studyc.run(earlier, out=folder / "earlier")
     study = write_study(folder, built_study(built_model))
-    return folder / "earlier", study, all_tables(studyc.run(study, out=folder / "later").folder)
+    return folder / "earlier", study, all_tables(run_study(study, out=folder / "later").folder)
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def out(runs, tmp_path):
 def assert_recovers(runs, out):
     def check():
         assert all_tables(out) == all_tables(runs[0])
-        done = studyc.run(runs[1], out=out)
+        done = run_study(runs[1], out=out)
         assert all_tables(out) == runs[2]
         return done
 
@@ -79,7 +81,7 @@ def test_a_full_disk(study, out, assert_recovers, step, place):
     limit = ExitStack()
     fill = Before(step, lambda: limit.enter_context(files_of_at_most(20_000)))
     with pytest.raises(studyc.UserError) as caught, limit:
-        studyc.run(study, out=out, progress=fill)
+        run_study(study, out=out, progress=fill)
     assert f"cannot write to {out.parent}/{place}" in caught.value.message
     assert "free some space" in caught.value.hint
     assert not list(out.rglob("*.partial"))
@@ -95,8 +97,8 @@ def test_a_disk_too_full_for_the_report_keeps_the_results_and_the_old_page(runs,
 
 def test_a_disk_that_fills_in_a_first_run_leaves_no_broken_database(runs, study, tmp_path):
     with pytest.raises(studyc.UserError, match="cannot write to"), files_of_at_most(150_000):
-        studyc.run(study, out=tmp_path)
-    assert studyc.run(study, out=tmp_path).steps_computed == 0
+        run_study(study, out=tmp_path)
+    assert run_study(study, out=tmp_path).steps_computed == 0
     assert all_tables(tmp_path) == runs[2]
 
 
@@ -120,7 +122,7 @@ def test_a_cache_that_is_deleted_during_a_run(study, out, assert_recovers, kind)
             path.unlink()
 
     with pytest.raises(studyc.UserError, match="deleted or cut short"):
-        studyc.run(study, out=out, progress=Before(kind, delete))
+        run_study(study, out=out, progress=Before(kind, delete))
     assert_recovers()
 
 
@@ -144,7 +146,7 @@ def test_a_model_that_fails_to_load_costs_the_others_nothing(cli, built_model, t
     study = changed(built_study(built_model), "tasks.read.keep", "all")
     both = study | {"models": {"first": {"source": str(broken)}} | study["models"]}
     assert_refused(cli("run", write_study(tmp_path, both)), "first", "cannot load the weights")
-    assert studyc.run(study).models_loaded == 0
+    assert run_study(study).models_loaded == 0
 
 
 def test_a_second_run_on_the_folder_is_refused_and_harms_nothing(cli, runs, study, out):
@@ -153,7 +155,7 @@ def test_a_second_run_on_the_folder_is_refused_and_harms_nothing(cli, runs, stud
         assert_refused(cli("clean", study, "--out", out), "another run is using")
 
     intruder = Before("shape", intrude)
-    studyc.run(study, out=out, progress=intruder)
+    run_study(study, out=out, progress=intruder)
     assert intruder.kind is None
     assert all_tables(out) == runs[2]
 
@@ -187,7 +189,7 @@ def test_a_model_that_changes_during_a_run_is_not_cached_as_the_old_one(built_mo
     model = shutil.copytree(built_model, tmp_path / "model")
     retrain = Before("capture", (model / "model.safetensors").touch)
     with pytest.raises(studyc.UserError, match="has changed since the run began"):
-        studyc.run(built_study(model), out=tmp_path / "out", progress=retrain)
+        run_study(built_study(model), out=tmp_path / "out", progress=retrain)
 
 
 def test_activations_that_change_during_a_run_are_not_either(built_model, tmp_path):
@@ -195,7 +197,7 @@ def test_activations_that_change_during_a_run_are_not_either(built_model, tmp_pa
     study = changed(built_study(built_model), "models.built", {"activations": str(file)})
     rewrite = Before("import", lambda: np.savez(file, **{"0": 2 * np.eye(400)}))
     with pytest.raises(studyc.UserError, match="has changed since the run began"):
-        studyc.run(study, out=tmp_path / "out", progress=rewrite)
+        run_study(study, out=tmp_path / "out", progress=rewrite)
 
 
 @pytest.mark.parametrize(("owner", "name"), [(FitShapes, "compute"), (database, "_insert")])
@@ -216,7 +218,7 @@ def test_an_interrupt_that_a_library_disguises(cli, study, out, monkeypatch, own
 
 
 @pytest.mark.parametrize("harm", ["a flipped byte", "another step's file"])
-def test_an_altered_cache_file_is_computed_again(runs, study, tmp_path, harm, no_report):
+def test_an_altered_cache_file_is_computed_again(runs, study, tmp_path, harm):
     out = shutil.copytree(runs[0].parent / "later", tmp_path / "out")
     *_, other, largest = sorted(out.glob("cache/*/*.safetensors"), key=lambda p: p.stat().st_size)
     exported = next(out.glob("weights/*"))
@@ -225,5 +227,5 @@ def test_an_altered_cache_file_is_computed_again(runs, study, tmp_path, harm, no
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 1
         path.write_bytes(content if harm == "a flipped byte" else other.read_bytes())
-    assert studyc.run(study, out=out).steps_computed == 1
+    assert run_study(study, out=out).steps_computed == 1
     np.testing.assert_equal({path: load_file(path) for path in sound}, sound)

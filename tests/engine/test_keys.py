@@ -17,8 +17,11 @@ from studyc.api.preparing import prepare, read
 from studyc.engine.keys import key_of, recipe_of
 from studyc.models.devices import Hardware
 from studyc.spec.composing import thresholds_model
+from studyc.spec.thresholds import Thresholds
 from studyc.steps.concept import StoreConcept
 from tests.support import built_study, changed, full_study, mingpt_state, write_study
+
+pytestmark = pytest.mark.slow
 
 READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
 CHAT = "tasks.chat."
@@ -350,7 +353,7 @@ def test_every_field_is_changed():
 
     fields = {declared(s, name) for s in sections for name in sections[s].model_fields}
     fields -= {declared(*field.split(".")) for field, *_ in EDITS}
-    left = {name for base, name in fields if base is not thresholds_model()}
+    left = {name for base, name in fields if not issubclass(base, Thresholds)}
     whole_sections = {"models", "tasks", "probes", "interventions", "thresholds", "examples"}
     whole_sections |= {"othello", "split", "synthetic", "concepts"}
     assert left == {*whole_sections, "studyc", "type", "revision"}

@@ -7,7 +7,9 @@ import pytest
 
 import studyc
 from studyc.engine.executor import Executor
-from tests.support import all_tables, assert_refused, built_study, changed, write_study
+from tests.support import all_tables, assert_refused, built_study, changed, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def test_the_good_models_results_are_reported(cli, built_model, broken, tmp_path
     assert studyc.weights("out", cell=1)["basis"].shape == (64, 2)
     partial = all_tables(tmp_path / "out")
 
-    studyc.run(good, out="out")
+    run_study(good, out="out")
     assert studyc.sql("out", "FROM verdicts").notice is None
     whole = all_tables(tmp_path / "out")
     for name in ("verdicts", "periodicity", "effects"):
@@ -53,7 +55,7 @@ def test_a_cell_keeps_the_claims_that_did_not_fail(built_model, tmp_path, monkey
 
     monkeypatch.setattr(Executor, "_run", run)
     with pytest.raises(studyc.UserError, match=r"(?s)out of memory.*partial"):
-        studyc.run(built_study(built_model), out=tmp_path)
+        run_study(built_study(built_model), out=tmp_path)
     rows = studyc.sql(tmp_path, f"SELECT decodable, {lost}, reason FROM verdicts").rows
     assert [(a, b, "a step failed" in c) for a, b, c in rows] == [(True, None, True)] * 2
 

@@ -2,12 +2,13 @@
 
 import pytest
 
-import studyc
 from studyc.analyses.trained.methods.learners import Descent, MeanDifference
 from studyc.engine import executor
 from studyc.engine.cache import Cache
 from studyc.models.language_model import LanguageModel
-from tests.support import all_tables, mixed_study, write_study
+from tests.support import all_tables, mixed_study, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -57,22 +58,21 @@ def count_lessons(monkeypatch, counter):
     ],
 )
 def test_saved_work_is_not_repeated(tmp_path, monkeypatch, probe, watch, share, lose_a_page):
-    monkeypatch.setattr("studyc.api.running.report", lambda *_, **__: None)
     study = mixed_study(tmp_path)
     study["probes"] = {probe: study["probes"][probe] | {"control": False, "layers": [1]}}
     study, counter = write_study(tmp_path, study), Counter()
     watch(monkeypatch, counter)
-    studyc.run(study, out=tmp_path / "unbroken")
+    run_study(study, out=tmp_path / "unbroken")
     whole, counter.count, counter.stop = counter.count, 0, int(share * counter.count)
     assert counter.stop >= 2
 
     with pytest.raises(KeyboardInterrupt):
-        studyc.run(study, out=tmp_path / "broken")
+        run_study(study, out=tmp_path / "broken")
     cache = Cache(tmp_path / "broken/cache")
     if lose_a_page:
         page = next(path for path, _, is_page in cache.files() if is_page)
         page.write_bytes(page.read_bytes()[:-1])
-    studyc.run(study, out=tmp_path / "broken")
+    run_study(study, out=tmp_path / "broken")
 
     assert counter.count == whole + lose_a_page
     assert all_tables(tmp_path / "broken") == all_tables(tmp_path / "unbroken")

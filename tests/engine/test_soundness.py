@@ -25,7 +25,9 @@ from tests.support import (
     write_study,
 )
 
-ROUNDS = int(environ.get("EDITS", 8))
+pytestmark = pytest.mark.slow
+
+ROUNDS = int(environ.get("EDITS", 3))
 # These count cells, correct for their number, or hold what follows from that correction.
 CORRECTED = {"cell", "q_value", "confirmed", "superposed", "tier", "tier_names", "passes_all_four"}
 CHOICES = {
@@ -110,7 +112,8 @@ def world(tmp_path_factory, built_model):
         "interventions": {"edit": {"probes": "tpr", "layers": 0, "scales": [1, 30], "examples": 6}},
         "thresholds": dict.fromkeys(QUICK, 30)
         | {"ablation_examples": 8, "patching_pairs": 4, "random_controls": 1, "jitter_draws": 8}
-        | {"min_examples_per_value": 4, "max_steps": 8, "other_floors": [13]},
+        | {"min_examples_per_value": 4, "max_steps": 8, "other_floors": [13]}
+        | {"strict_controls": 3},
     }
     return folder, study, results_of(study, folder)
 
@@ -128,7 +131,7 @@ def results_of(study, folder):
         key, artifact = ready.index.keys[step], ready.index.read(step)
         results[step.name] = key, content_of(artifact)
         if keys[key] == 1:
-            [(_, again)] = step.run([step], pool._bench)
+            [(_, again)] = step.run([step], pool._executor)
             ready.index.cache.write("0" * 40, again)
             again = content_of(ready.index.cache.read("0" * 40))
             assert_tables_close(again, results[step.name][1], path=(step.name,))

@@ -6,7 +6,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import studyc
 from studyc.analyses.trained.methods.ridge import fit_ridge
-from tests.support import small_study
+from tests.support import run_study, small_study
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -27,7 +27,7 @@ def test_leaving_groups_out_in_closed_form_equals_refitting(width, sizes, bias):
     np.testing.assert_allclose(x @ fit.weights.numpy() + fit.offset.item(), best.predict(x))
 
 
-def test_a_small_validation_part_makes_no_dip_in_a_curve_by_layer(tmp_path, no_report):
+def test_a_small_validation_part_makes_no_dip_in_a_curve_by_layer(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.normal(size=400)
     layers = [
@@ -37,7 +37,7 @@ def test_a_small_validation_part_makes_no_dip_in_a_curve_by_layer(tmp_path, no_r
     study = small_study({"rows": [{"a": a} for a in y]}, concepts={"a": {"kind": "continuous"}})
     study["tasks"]["t"]["split"] = {"validation": 5}
     study["models"]["m"] = {"activations": tmp_path / "acts.npz"}
-    studyc.run(
+    run_study(
         study | {"probes": {"p": {"type": "linear", "control": False, "standardize": False}}},
         out=tmp_path,
     )

@@ -14,9 +14,7 @@ from studyc.engine.cache import Cache
 from studyc.models.adapters import locate
 from studyc.models.queries import Query
 from studyc.models.tokens import Tokenizer
-from tests.support import byte_tokenizer, changed, save_model, small_study, tiny_model
-
-pytestmark = pytest.mark.usefixtures("no_report")
+from tests.support import byte_tokenizer, changed, run_study, save_model, small_study, tiny_model
 
 
 def with_merges(*merges):
@@ -93,7 +91,7 @@ def test_any_of_several_answers_is_correct_when_greedy_decoding_writes_it(tmp_pa
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     model = save_model(tmp_path / "model", module, tokenizer)
     study = small_study({"file": tmp_path / "rows.json"}, model, answer="b", match="prefix")
-    folder = studyc.run(study, out=tmp_path / "out").folder
+    folder = run_study(study, out=tmp_path / "out").folder
     found = studyc.sql(folder, "SELECT correct, predicted FROM examples ORDER BY example").rows
     assert [correct for correct, _ in found] == expected
     assert all(text.startswith(begun) for text, (_, begun) in zip(written, found, strict=True))
@@ -117,7 +115,7 @@ def test_the_answer_setting_removes_the_first_token_that_differs(tmp_path, answe
     rows = [{"a": f"word {i}", "b": answer} for i, answer in enumerate(answers)]
     model = save_model(tmp_path / "model", module, tokenizer)
     study = small_study({"rows": rows}, model, answer="b", keep="all")
-    studyc.run(changed(study, "probes.p.settings", "answer"), out=tmp_path)
+    run_study(changed(study, "probes.p.settings", "answer"), out=tmp_path)
     cache = Cache(tmp_path / "cache")
     arrays = (cache.read(key).arrays for _, key, _ in cache.files())
     [vectors] = [each["vectors"] for each in arrays if "vectors" in each]
@@ -172,7 +170,7 @@ def test_reading_the_first_position_gets_a_warning_and_a_caution(random_model, t
     study["probes"]["means"] = {"type": "linear", "fit": "mean_difference"}
 
     def flagged(study):
-        studyc.run(study, out=tmp_path)
+        run_study(study, out=tmp_path)
         query = """SELECT read_at FROM warnings WHERE message LIKE '%`bos: true`%'
             UNION ALL SELECT read_at FROM verdicts WHERE 'first token' IN cautions
             UNION ALL SELECT read_at FROM scores WHERE reason LIKE '%`bos: true`%'"""
@@ -186,6 +184,6 @@ def test_reading_the_first_position_gets_a_warning_and_a_caution(random_model, t
 def test_an_empty_field_is_not_read_at_the_token_before_it(random_model, tmp_path):
     rows = [{"a": i % 2, "w": f"w{i}" if i > 2 else None} for i in range(10)]
     study = small_study({"rows": rows}, random_model, prompt="say {a} {w}", read_at="field:w")
-    studyc.run(study, out=tmp_path)
+    run_study(study, out=tmp_path)
     assert studyc.sql(tmp_path, "SELECT n_examples FROM verdicts").rows == [(7,)]
     assert "3 fields are empty" in studyc.sql(tmp_path, "SELECT message FROM warnings").rows[0][0]

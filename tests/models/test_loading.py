@@ -23,6 +23,8 @@ from tests.support import (
     write_study,
 )
 
+pytestmark = pytest.mark.slow
+
 OFFLOADED = {
     "llama": {f"model.layers.{n}": place for n, place in enumerate(["cpu", "disk", "disk", "cpu"])}
     | dict.fromkeys(["model.embed_tokens", "lm_head"], "disk")
@@ -73,7 +75,7 @@ def test_a_run_under_a_device_map_gives_the_same_tables(cli, built_model, tmp_pa
     study = write_study(tmp_path, study)
     device_map = {k: v for k, v in OFFLOADED["llama"].items() if not k.endswith(("2", "3"))}
     for out, options in (("whole", ()), ("spread", ("--device-map", json.dumps(device_map)))):
-        status, _, err = cli("run", study, "--out", out, "--device", "cpu", *options)
+        status, _, err = cli("run", study, "--out", out, "--device", "cpu", "--no-report", *options)
         assert status == 0, err
     assert all_tables(tmp_path / "spread") == all_tables(tmp_path / "whole")
     assert_refused(cli("run", study, "--device-map", "everywhere"), "no device map")
@@ -125,7 +127,7 @@ def test_a_models_own_code_runs_only_with_the_flag(cli, built_model, tmp_path, m
         studyc.check(changed(built_study(folder), "models.built.trust_remote_code", True))
     assert not (tmp_path / "it ran").exists()
 
-    assert cli("run", study, "--trust-remote-code")[0] == 0
+    assert cli("run", study, "--trust-remote-code", "--no-report")[0] == 0
     assert (tmp_path / "it ran").exists()
 
 

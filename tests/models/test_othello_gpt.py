@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 import studyc
 from benchmarks.tiny import sites
+from studyc.core.sites import Site
 from studyc.models.adapters import locate
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement
@@ -25,7 +26,7 @@ def loaded(tmp_path, state):
 def assert_computes(model, tokens, blocks, logits):
     found = model.read_everywhere(tokens.numpy(), sites(range(len(blocks))))
     for layer, expected in enumerate(blocks):
-        torch.testing.assert_close(found[layer], expected.flatten(0, 1), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(found[Site(layer)], expected.flatten(0, 1), atol=1e-4, rtol=1e-4)
     predicted = model.predict_everywhere(tokens.numpy(), lambda each: each)
     np.testing.assert_allclose(predicted, logits, atol=1e-4)
 

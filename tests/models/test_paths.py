@@ -60,8 +60,8 @@ def assert_captures_match(model, module, queries, path):
         assert batch.path == path
         for row, index in enumerate(batch.members):
             outputs, predicted, logit = alone(module, queries[index])
-            for layer, found in batch.activations.items():
-                np.testing.assert_allclose(found[row, 0], outputs[layer], rtol=1e-3, atol=1e-3)
+            for site, found in batch.activations.items():
+                np.testing.assert_allclose(found[row, 0], outputs[site.layer], rtol=1e-3, atol=1e-3)
             assert batch.scores[row].predicted == predicted
             assert batch.scores[row].logit == pytest.approx(logit, abs=2e-3)
         seen += batch.members
@@ -78,9 +78,8 @@ def test_capture_equals_a_single_prompt(name, fast):
     assert_captures_match(model, module, make_queries(), path)
 
 
-@pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_interventions_equal_a_single_prompt(name, fast):
+def test_interventions_equal_a_single_prompt(name):
     rng, module, queries = np.random.default_rng(0), tiny_model(name), make_queries(24)
     edits = [
         subspace_edit(
@@ -91,17 +90,19 @@ def test_interventions_equal_a_single_prompt(name, fast):
         )
         for layer, predicts in ((0, True), (2, False), (3, True), (0, False))
     ]
-    model = LanguageModel(module, fast=fast)
-    model.batch_tokens = 130
-    outcome = model.intervene(queries, edits)
-    assert outcome.path == ("resumed" if fast and name not in PLAIN_ONLY else "plain")
-    for edit, scores in zip([None, *edits], [outcome.baseline, *outcome.edited], strict=True):
-        for index, (query, score) in enumerate(zip(queries, scores, strict=True)):
-            _, predicted, logit = alone(module, query, edit, index)
-            assert score.logit == pytest.approx(logit, abs=2e-3)
-            assert score.predicted == (predicted if edit is None or edit.predicts else ())
-    assert outcome.edited[0] != outcome.baseline
-    assert not any(m._forward_hooks or "forward" in vars(m) for m in model.network.blocks)
+    expected = [[alone(module, q, e, i)[1:] for i, q in enumerate(queries)] for e in [None, *edits]]
+    for fast in (True, False):
+        model = LanguageModel(module, fast=fast)
+        model.batch_tokens = 130
+        outcome = model.intervene(queries, edits)
+        assert outcome.path == ("resumed" if fast and name not in PLAIN_ONLY else "plain")
+        found = [outcome.baseline, *outcome.edited]
+        for edit, scores, singles in zip([None, *edits], found, expected, strict=True):
+            for score, (predicted, logit) in zip(scores, singles, strict=True):
+                assert score.logit == pytest.approx(logit, abs=2e-3)
+                assert score.predicted == (predicted if edit is None or edit.predicts else ())
+        assert outcome.edited[0] != outcome.baseline
+        assert not any(m._forward_hooks or "forward" in vars(m) for m in model.network.blocks)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

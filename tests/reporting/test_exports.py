@@ -13,7 +13,9 @@ from markdown_it import MarkdownIt
 import studyc
 from studyc.reporting.tables import as_csv, as_latex, as_markdown, markdown_text, shown
 from studyc.results.queries import Result
-from tests.support import HOSTILE, small_study
+from tests.support import HOSTILE, run_study, small_study
+
+pytestmark = pytest.mark.slow
 
 TEXTS = [HOSTILE, "[x]", "*x*", "a\\", "-- x", "@SUM(A1)", "+x", "~~a~~ `b` #1 &amp; ^", "1. x"]
 
@@ -160,7 +162,7 @@ def test_a_control_character_in_a_label_is_drawn_as_its_symbol(tmp_path):
     study = small_study({"grid": {"a": "0..2", "n": "0..9"}})
     study["models"]["m"] = {"synthetic": {"concept": "n", "width": 4}}
     study["tasks"]["t"]["concepts"] = {"n": None, "bell\x07": "n > 4"}
-    studyc.run(study, out=tmp_path)
+    run_study(study, out=tmp_path)
     command = [sys.executable, "-m", "studyc", "export", tmp_path, "svg", "png"]
     assert subprocess.run(command, capture_output=True).returncode == 0
     assert any("bell␇" in file.read_text("utf-8") for file in tmp_path.rglob("*.svg"))

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import studyc
-from tests.support import HOSTILE
+from tests.support import HOSTILE, page_file
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def browser():
 def opened(browser, folder):
     """With every chart drawn. Afterwards nothing may have been logged, asked for or popped up."""
     with browser.new_context(offline=True) as context:
-        page, url, faults = context.new_page(), (folder / "report/index.html").as_uri(), []
+        page, url, faults = context.new_page(), page_file(folder).as_uri(), []
         page.set_default_timeout(60_000)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda fault: faults.append(str(fault)))

@@ -10,13 +10,15 @@ import vl_convert
 import studyc
 from studyc.reporting.catalogue import figures
 from studyc.reporting.tables import shown
-from tests.support import HOSTILE
+from tests.support import HOSTILE, page_file
+
+pytestmark = pytest.mark.slow
 
 RUNS = ["built_run", "planted_run", "games_run", "pairs_run", "hostile_run"]
 
 
 def page_of(folder):
-    return (folder / "report/index.html").read_text("utf-8")
+    return page_file(folder).read_text("utf-8")
 
 
 def charts(page):
@@ -35,9 +37,9 @@ def findings(folder):
 def test_the_report_comes_from_the_database_alone(built_run, tmp_path):
     shutil.copy(built_run / "results.duckdb", tmp_path)
     page = studyc.report(tmp_path).read_text("utf-8")
-    assert re.findall(r'<figure id="(.*?)"', page) == re.findall(
-        r'<figure id="(.*?)"', page_of(built_run)
-    )
+    figures = re.findall(r'<figure id="(.*?)"', page)
+    assert figures
+    assert figures == re.findall(r'<figure id="(.*?)"', page_of(built_run))
     assert "t{u}{v}{n}" in page  # the study file
 
 
@@ -56,7 +58,9 @@ def test_every_chart_is_valid_and_draws(run, request):
 @pytest.mark.parametrize("run", ["built_run", "pairs_run", "hostile_run"])
 def test_the_sql_under_each_table_gives_its_numbers(run, request):
     folder = request.getfixturevalue(run)
-    for figure in re.findall(r"(?s)<figure .*?</figure>", page_of(folder)):
+    figures = re.findall(r"(?s)<figure .*?</figure>", page_of(folder))
+    assert sum("<th" in figure for figure in figures) >= 4
+    for figure in figures:
         result = studyc.sql(folder, html.unescape(re.search(r"(?s)<pre>(.*?)</pre>", figure)[1]))
         assert result.rows
         if headings := [html.unescape(h) for h in re.findall(r"<th\b[^>]*>(.*?)</th>", figure)]:

@@ -8,6 +8,8 @@ import studyc
 from studyc.results.database import record_run
 from studyc.spec.composing import thresholds_model
 
+pytestmark = pytest.mark.slow
+
 
 def test_everything_has_a_comment(planted_run):
     for kind in ("tables", "views", "columns"):
@@ -89,9 +91,10 @@ def invented(tmp_path_factory):
 
 def test_retention_is_a_ratio_of_means_over_cells_with_an_ownership_verdict(invented):
     folder, by_probe, by_manifold, owned = invented
+    expected = pytest.approx((by_manifold.mean() / by_probe.mean(), owned.mean()))
     for view in ("summary", "by_setting"):
-        for row in studyc.sql(folder, f"SELECT retention, owned_share FROM {view}").rows:
-            assert row == pytest.approx((by_manifold.mean() / by_probe.mean(), owned.mean()))
+        rows = studyc.sql(folder, f"SELECT retention, owned_share FROM {view}").rows
+        assert rows == [expected, expected]  # its one group, and the total
     core = studyc.sql(folder, "SELECT change_probe FROM by_layer").rows
     np.testing.assert_allclose(np.ravel(core), by_probe[:3].mean(axis=0))
     assert studyc.sql(folder, "SELECT retention_of(1, 0.1)").rows == [(None,)]
@@ -115,7 +118,9 @@ def test_intervals_resample_whole_concepts(invented):
 
 
 def test_populations_add_up(planted_run):
-    for row in studyc.sql(planted_run, "FROM by_setting").records():
+    raw, norm, pooled = studyc.sql(planted_run, "FROM by_setting").records()
+    assert raw["n_cells"] + norm["n_cells"] == pooled["n_cells"]
+    for row in (raw, norm, pooled):
         parts = ("n_under_floor", "n_untestable", "n_not_decodable", "n_decodable")
         assert sum(row[part] for part in parts) == row["n_cells"]
         assert row["n_exact"] + row["n_family"] + row["n_tier_b"] == row["n_ownership"] > 0

@@ -11,9 +11,11 @@ import duckdb
 import pytest
 
 import studyc
-from studyc.results.database import record_run
+from studyc.results.database import open_results, record_run
 from studyc.results.schema import FORMAT_VERSION
-from tests.support import all_tables, built_study
+from tests.support import all_tables, built_study, run_study
+
+pytestmark = pytest.mark.slow
 
 SCHEMA = """
 SELECT schema_name, table_name, column_name, data_type, comment FROM duckdb_columns()
@@ -43,7 +45,7 @@ def test_format_1_opens_whole(first):
 def test_a_run_is_added_to_format_1_and_its_history_stays(first, built_model):
     history = "FROM history.verdicts WHERE run_id = 1 ORDER BY ALL"
     before = studyc.sql(first, history)
-    studyc.run(built_study(built_model), out=first)
+    run_study(built_study(built_model), out=first)
     assert studyc.sql(first, "SELECT concept FROM verdicts ORDER BY 1").rows == [("u",), ("v",)]
     assert studyc.sql(first, history) == before
 
@@ -62,10 +64,11 @@ def test_each_format_keeps_every_row_and_gains_todays_schema(version, tmp_path):
 
     def check():
         assert studyc.sql(tmp_path, SCHEMA) == studyc.sql(tmp_path / "new", SCHEMA)
-        for name, (columns, rows) in tables.items():
-            listed = ", ".join(f'"{column}"' for column in columns)
-            query = f"SELECT {listed} FROM {name} WHERE run_id = 1 ORDER BY ALL"
-            assert studyc.sql(tmp_path, query).rows == rows
+        with open_results(tmp_path) as results:
+            for name, (columns, rows) in tables.items():
+                listed = ", ".join(f'"{column}"' for column in columns)
+                query = f"SELECT {listed} FROM {name} WHERE run_id = 1 ORDER BY ALL"
+                assert results.query(query).rows == rows
 
     check()
     assert file.read_bytes() == content, "reading changes nothing"

@@ -7,11 +7,12 @@ import pytest
 from ruamel.yaml import YAML
 
 import studyc
+from studyc.spec.composing import thresholds_model
 from studyc.spec.loading import load_study
-from tests.support import write_study
+from tests.support import Text, write_study
 
 STUDIES = Path(__file__).parents[2] / "studies"
-GOOD = """\
+GOOD = Text("""\
 studyc: 1
 name: sums
 models:
@@ -30,7 +31,7 @@ tasks:
 probes:
   geometry:
     type: centroid
-"""
+""")
 
 
 def errors_of(tmp_path, text):
@@ -146,7 +147,8 @@ def test_an_error_in_an_included_file_points_there(tmp_path):
 def test_a_task_overrides_only_the_thresholds_that_it_states(tmp_path):
     text = GOOD.replace("    concepts:", "    thresholds: {folds: 3}\n    concepts:")
     study = load_study(write_study(tmp_path, text + "thresholds: {permutations: 50}\n")).study
-    assert (study.thresholds_of("add").folds, study.thresholds_of("add").permutations) == (3, 50)
+    found = study.thresholds_of("add", thresholds_model())
+    assert (found.folds, found.permutations) == (3, 50)
 
 
 def test_values_under_the_floor_are_a_warning(tmp_path):

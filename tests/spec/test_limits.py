@@ -2,9 +2,12 @@ import pytest
 
 import studyc
 from benchmarks.oversized import CASES, SOUND, STUDY, write_case
+from studyc.core.registry import plugins
 from studyc.spec import limits
 from studyc.spec.expressions import Expression
 from tests.support import built_study, changed, write_study
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -18,6 +21,7 @@ def test_a_study_past_a_limit_is_refused_by_that_limit(tmp_path, name):
 
 def test_every_limit_has_a_case_and_the_cases_start_from_a_sound_study(tmp_path):
     stated = {limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)}
+    stated |= {limit for plugin in plugins() for limit in plugin.limits}
     assert {limit for limit, _ in CASES.values()} == stated
     assert studyc.check(write_study(tmp_path, STUDY.format_map(SOUND))) == []
 

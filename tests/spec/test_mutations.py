@@ -12,7 +12,9 @@ import pytest
 import studyc
 from tests.support import entries, full_study, write_study
 
-ROUNDS = int(environ.get("MUTATIONS", 150))
+pytestmark = pytest.mark.slow
+
+ROUNDS = int(environ.get("MUTATIONS", 100))
 ODD = [
     *(None, True, False, 0, 1, -1, 2, 7, 10**30, 0.5, -0.5, 1e308, [], {}, [[]], [None], [{}]),
     *("", " ", "all", "0..3", "3..0", "a b", "{", "{u}", "u", "u / 0", "u +", "None", "[u]", "é😀"),

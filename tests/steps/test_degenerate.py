@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import studyc
-from tests.support import QUICK, circle, orthonormal
+from tests.support import QUICK, circle, orthonormal, run_study
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def run(tmp_path_factory):
         },
         "thresholds": QUICK | {"min_examples_per_value": 5, "max_steps": 60},
     }
-    return studyc.run(study, out=folder).folder
+    return run_study(study, out=folder).folder
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import studyc
-from tests.support import changed, small_study
-
-pytestmark = pytest.mark.usefixtures("no_report")
+from tests.support import changed, run_study, small_study
 
 
 def stored_study(folder, x):
@@ -23,18 +21,18 @@ def x():
 def test_infinity_counts_only_in_a_row_that_is_used(x, tmp_path):
     x[7, 3] = np.inf
     study = stored_study(tmp_path, x)
-    studyc.run(changed(study, "tasks.t.examples.where", "n != 7"), out=tmp_path)
+    run_study(changed(study, "tasks.t.examples.where", "n != 7"), out=tmp_path)
     assert studyc.sql(tmp_path, "SELECT n_examples, decodable FROM verdicts").rows == [(59, True)]
     with pytest.raises(studyc.UserError, match="infinity in row 7"):
-        studyc.run(changed(study, "tasks.t.examples.where", "n > 2"), out=tmp_path)
+        run_study(changed(study, "tasks.t.examples.where", "n > 2"), out=tmp_path)
 
 
 def test_examples_with_one_activation_and_two_values_are_left_out_and_counted(x, tmp_path):
     x[[1, 2]] = x[0]
     study, spectrum = stored_study(tmp_path, x), "SELECT variance FROM spectra"
-    studyc.run(study, out=tmp_path)
+    run_study(study, out=tmp_path)
     query = "SELECT decodable, n_examples, n_clashing, cautions FROM verdicts"
     assert studyc.sql(tmp_path, query).rows == [(True, 57, 3, ["clashing examples", "own unit"])]
     [(variance,)] = studyc.sql(tmp_path, spectrum).rows
-    studyc.run(changed(study, "tasks.t.examples.where", "n > 2"), out=tmp_path)
+    run_study(changed(study, "tasks.t.examples.where", "n > 2"), out=tmp_path)
     assert studyc.sql(tmp_path, spectrum).rows == [(pytest.approx(variance),)]

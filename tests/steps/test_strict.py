@@ -9,7 +9,9 @@ from benchmarks.calibration import marks
 from benchmarks.judging import judge
 from benchmarks.worlds import CODES, NULLS, SHAPES, World, draw_world
 from studyc.core.arrays import random_stream
-from tests.support import built_study, changed, circle, planted_study, write_study
+from tests.support import built_study, changed, circle, planted_study, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 STRICT = "^strict_|disputed|unit"
 
@@ -52,7 +54,7 @@ def test_the_used_subspace_is_strictly_active_and_the_unused_one_is_not(built_ru
 
 def test_a_cell_without_a_shape_is_ablated_too(tmp_path, built_model):
     study = changed(built_study(built_model), "tasks.read.concepts", {"word": "'w' + str(u)"})
-    folder = studyc.run(write_study(tmp_path, study), out=tmp_path).folder
+    folder = run_study(write_study(tmp_path, study), out=tmp_path).folder
     [cell], [effect] = rows(folder, "FROM verdicts"), rows(folder, "FROM strict_effects")
     assert (cell["causally_active"], cell["strict_causally_active"]) == (None, True)
     assert (effect["basis"], effect["rank"]) == ("centroids", 9)
@@ -75,7 +77,7 @@ def test_each_disagreement_is_listed_and_explained(planted_run):
 def test_the_published_verdicts_do_not_depend_on_the_strict_ones(tmp_path, planted_run):
     study = changed(planted_study(tmp_path), "probes.geometry.strict", False)
     study = changed(study, "probes.geometry.diagnostics", False)
-    folder = studyc.run(write_study(tmp_path, study), out=tmp_path).folder
+    folder = run_study(write_study(tmp_path, study), out=tmp_path).folder
     published = f"SELECT COLUMNS(lambda c: NOT regexp_matches(c, '{STRICT}')) FROM verdicts"
     assert rows(folder, f"{published} ORDER BY cell") == rows(
         planted_run, f"{published} ORDER BY cell"
@@ -128,7 +130,7 @@ def test_an_order_or_a_related_value_that_stage_1_does_not_see_still_reruns(tmp_
         }
         study = changed(planted_study(tmp_path), "tasks.world.concepts", concepts)
         study["probes"] = {"g": {"type": "centroid", "concepts": ["c"], "diagnostics": False}}
-        folder = studyc.run(write_study(tmp_path, study), out=tmp_path).folder
+        folder = run_study(write_study(tmp_path, study), out=tmp_path).folder
         query = "SELECT strict_shape, forced FROM verdicts JOIN strict_removals USING (cell)"
         return studyc.sql(folder, query).rows[0]
 

@@ -12,9 +12,11 @@ from studyc.models.language_model import LanguageModel
 from studyc.othello.games import random_games
 from studyc.othello.gpt import load_file as load_gpt
 from studyc.planning.checking import check_study
+from tests.data.test_othello import written
 from tests.reporting.test_report import findings
-from tests.support import changed, games_study, pairs_study, write_study
-from tests.tasks.test_othello import written
+from tests.support import changed, games_study, pairs_study, run_study, write_study
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"validate_every": 20, "patience": 2, "max_steps": 150}
 
@@ -24,7 +26,7 @@ def rows(folder, query):
 
 
 def run(tmp_path, study):
-    return studyc.run(write_study(tmp_path, study), out=tmp_path / "run").folder
+    return run_study(write_study(tmp_path, study), out=tmp_path / "run").folder
 
 
 def stored_study(tmp_path, x, columns, concepts, **task):

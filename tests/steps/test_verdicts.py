@@ -17,10 +17,13 @@ from tests.support import (
     byte_tokenizer,
     changed,
     planted_study,
+    run_study,
     save_model,
     tiny_model,
     write_study,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def rows(folder, query):
@@ -28,7 +31,7 @@ def rows(folder, query):
 
 
 def run(tmp_path, study):
-    return studyc.run(write_study(tmp_path, study), out=tmp_path / "run").folder
+    return run_study(write_study(tmp_path, study), out=tmp_path / "run").folder
 
 
 def by_concept(folder, where):
@@ -178,7 +181,7 @@ def test_a_related_concept_that_cannot_be_tested_leaves_ownership_open(tmp_path,
         "n": None,
     }
     study = changed(built_study(built_model), "tasks.read.concepts", concepts)
-    study = changed(study, "probes.geometry.claims", "ownership")
+    study["probes"]["geometry"] |= {"claims": "ownership", "concepts": ["u", "v"]}
     found = by_concept(
         run(tmp_path, changed(study, "thresholds.min_examples_per_value", 1)), "true"
     )
@@ -292,7 +295,7 @@ def test_a_model_that_answers_nothing_declines_while_another_goes_on(
     study = changed(
         built_study(built_model), "models.lost", {"source": str(random_model), "layers": [0]}
     )
-    done = studyc.run(write_study(tmp_path, study), out=tmp_path / "run")
+    done = run_study(write_study(tmp_path, study), out=tmp_path / "run")
     assert "answers none of 400" in by_concept(done.folder, "model = 'lost'")["u"]["reason"]
     assert by_concept(done.folder, "model = 'built'")["u"]["causally_active"]
     assert done.models_loaded == 2

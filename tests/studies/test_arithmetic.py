@@ -12,6 +12,8 @@ from studyc.models.adapters import locate
 from studyc.models.tokens import Tokenizer
 from studyc.planning.checking import check_study
 
+pytestmark = pytest.mark.slow
+
 STUDIES = Path(__file__).parents[2] / "studies"
 
 

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import studyc
-from tests.support import write_study
+from tests.support import run_study, write_study
 
 SOURCE = "HuggingFaceTB/SmolLM2-135M"
 
@@ -35,7 +35,7 @@ def test_grading_agrees_with_generation_on_a_real_model(tmp_path):
         },
         "probes": {"p": {"type": "centroid"}},
     }
-    folder = studyc.run(write_study(tmp_path, study), out=tmp_path, device="cpu").folder
+    folder = run_study(write_study(tmp_path, study), out=tmp_path, device="cpu").folder
     model = AutoModelForCausalLM.from_pretrained(SOURCE, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(SOURCE)
     examples = studyc.sql(folder, "SELECT text, answer, correct FROM examples").rows
@@ -53,11 +53,11 @@ def test_grading_agrees_with_generation_on_a_real_model(tmp_path):
 def landmark(name, folder):
     study = studyc.load(studyc.init(name, folder))
     study["models"] = {"gpt2": study["models"]["gpt2"]}
-    return studyc.run(study, out=folder, device="cpu").folder
+    return run_study(study, out=folder, device="cpu").folder
 
 
 @pytest.mark.hub
-def test_months_and_weekdays_are_circles_in_gpt2_and_other_words_are_not(tmp_path, no_report):
+def test_months_and_weekdays_are_circles_in_gpt2_and_other_words_are_not(tmp_path):
     query = "SELECT concept, strict_shape = 'circle' FROM verdicts"
     assert dict(studyc.sql(landmark("rings", tmp_path), query).rows) == {
         "month": True,
@@ -69,7 +69,7 @@ def test_months_and_weekdays_are_circles_in_gpt2_and_other_words_are_not(tmp_pat
 
 
 @pytest.mark.hub
-def test_the_periods_of_numbers_in_gpt2_have_the_shares_that_plain_hooks_find(tmp_path, no_report):
+def test_the_periods_of_numbers_in_gpt2_have_the_shares_that_plain_hooks_find(tmp_path):
     folder = landmark("numbers", tmp_path)
     shares = dict(studyc.sql(folder, "SELECT period, variance_share FROM strict_harmonics").rows)
     expected = {100: 0.24, 10: 0.063, 5: 0.078, 2.5: 0.046, 2: 0.043}

@@ -10,8 +10,8 @@ import pytest
 
 import studyc
 from studyc.planning.checking import check_study
-from tests.support import small_study
-from tests.tasks.test_datasets import values
+from tests.data.test_datasets import values
+from tests.support import run_study, small_study
 
 
 @pytest.fixture
@@ -233,13 +233,13 @@ def test_half_an_emoji_is_replaced_with_a_warning(read):
     assert "line 2" in read.warnings
 
 
-def test_only_the_columns_in_use_need_enter_the_database(tmp_path, no_report):
+def test_only_the_columns_in_use_need_enter_the_database(tmp_path):
     (tmp_path / "x.csv").write_text("A,n,Patient\nx,1,secret\ny,2,secret\n")
 
     def stored(**options):
         study = small_study({"file": tmp_path / "x.csv", "where": "n > 1", **options})
         study["models"]["m"] = {"synthetic": {"concept": "a", "width": 2}}
-        folder = studyc.run(study, out=tmp_path / str(len(options))).folder
+        folder = run_study(study, out=tmp_path / str(len(options))).folder
         return json.loads(studyc.sql(folder, "SELECT columns FROM examples").rows[0][0])
 
     assert stored(store="used") == {"a": "y", "n": 2}

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import studyc
-from tests.support import assert_refused, changed, small_study, write_study
+from tests.support import assert_refused, changed, run_study, small_study, write_study
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def study(tmp_path):
 
 
 def found(folder, study, query):
-    return studyc.sql(studyc.run(write_study(folder, study), out=folder).folder, query).rows
+    return studyc.sql(run_study(write_study(folder, study), out=folder).folder, query).rows
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_check_plan_and_the_report_say_what_is_independent(cli, tmp_path, study)
         said = "t: 60 values of `word` are taken as independent for label, rare"
         assert said in cli(command, path)[1]
     assert json.loads(cli("plan", path, "--json")[1])["units"][0]["unit"] == "word"
-    page = studyc.report(studyc.run(path, out=tmp_path).folder).read_text("utf-8")
+    page = studyc.report(run_study(path, out=tmp_path).folder).read_text("utf-8")
     table = page.split("What is taken as independent")[1].split("</table>")[0]
     assert all(f">{text}<" in table for text in ("word", "60", "label, rare"))
 

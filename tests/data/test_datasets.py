@@ -6,9 +6,11 @@ import pytest
 
 import studyc
 from studyc.planning.checking import check_study
-from tests.support import write_study
+from tests.support import Text, write_study
 
-CLEAN = 'city,size,code,open\nZürich,1.10,007,true\n"Washington, D.C.",2,NA,false\n東京,,no,true\n'
+CLEAN = Text(
+    'city,size,code,open\nZürich,1.10,007,true\n"Washington, D.C.",2,NA,false\n東京,,no,true\n'
+)
 CITIES = {
     "prompt": "{city} {code} {open}",
     "concepts": {"code": None, "open": None, "size": {"kind": "continuous", "bins": [0, 1.5, 3]}},
