@@ -53,7 +53,10 @@ class Draft:
     exports: list[Export] = field(default_factory=list)
 
     def add(self, kind: type[S], about: Labels, /, **fields: Any) -> S:
-        """A step whose rows reach the database only through `publish`."""
+        """A step whose rows reach the database only through `publish`.
+
+        It is known by `kind` and `about` alone, so each point of a sweep needs a label of its own.
+        """
         if (identity := (kind, *about.items())) not in self.steps:
             self.steps[identity] = kind(about=about, **fields)
         return cast(S, self.steps[identity])

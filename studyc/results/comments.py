@@ -14,6 +14,7 @@ from duckdb import DuckDBPyConnection
 from studyc.results.queries import literal
 
 _RELATION = re.compile(r"((?:^-- .*\n)+)CREATE (TABLE|VIEW) ([\w.]+)((?s:.*?));$", re.MULTILINE)
+_UNCOMMENTED = re.compile(r"(?:\A|^(?!-- ).*\n)CREATE (?:TABLE|VIEW) ([\w.]+)", re.MULTILINE)
 _COMMENTED = {
     "TABLE": re.compile(r"^ +(\w+) .* -- (.+)$", re.MULTILINE),
     "VIEW": re.compile(r"(\w+),? -- (.+)$", re.MULTILINE),
@@ -31,6 +32,8 @@ class Relation:
 
 
 def relations_in(script: str) -> list[Relation]:
+    if bare := _UNCOMMENTED.search(script):
+        raise ValueError(f"{bare[1]} needs a comment above it")
     return [
         Relation(kind, name.removeprefix("main."), " ".join(re.findall("-- (.*)", header)), body)
         for header, kind, name, body in _RELATION.findall(script)

@@ -71,7 +71,7 @@ class LinearProbe(TrainedProbe):
     fit: Literal["trained", "mean_difference"] = "trained"
     """`mean_difference` trains nothing, and predicts the value whose mean is nearest."""
     svd_ranks: Sizes = ()
-    """Ranks at which its weights are also scored after a truncated SVD."""
+    """Ranks at which a classifier is also scored after a truncated SVD. A regression has none."""
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
