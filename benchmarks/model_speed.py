@@ -25,7 +25,7 @@ LAYERS = (4, 8, 16, 24, 28)
 def addition(checkpoint):
     pairs = [(a, b) for a in range(100) for b in range(100)]
     prompts = [f"Output ONLY a number. {a}+{b}=" for a, b in pairs]
-    encoded = Tokenizer(checkpoint).encode(prompts, {}, [str(a + b) for a, b in pairs])
+    encoded = Tokenizer(checkpoint).encode(prompts, None, [str(a + b) for a, b in pairs])
     return [Query(e.prompt, e.answer, (len(e.prompt) - 1,), look_past=True) for e in encoded]
 
 

@@ -1,5 +1,6 @@
 """Studies past each limit, and the time and memory in which `studyc check` refuses them."""
 
+import gzip
 import json
 import multiprocessing
 import sys
@@ -95,6 +96,15 @@ CASES = {
         },
     ),
     "a large file": (limits.FILE_BYTES, lambda: in_file("x.csv", b"a" * 100_000_001)),
+    "a packed file": (
+        limits.FILE_BYTES,
+        lambda: in_file("x.csv.gz", 100 * gzip.compress(bytes(10**7))),
+    ),
+    "files": (
+        limits.FILES,
+        lambda: {"examples": "{file: '*.csv'}", "files": {f"{i}.csv": "a" for i in range(10_001)}},
+    ),
+    "words": (limits.EXAMPLES, lambda: in_file("x.conllu", b"1\ta\n\n" * 2_000_000)),
     "a grid": (limits.EXAMPLES, lambda: {"examples": "{grid: {a: 0..99999, b: 0..99999}}"}),
     "CSV rows": (limits.EXAMPLES, lambda: in_file("x.csv", b"a\n" + b"1\n" * 49_000_000)),
     "JSON rows": (limits.EXAMPLES, lambda: in_file("x.json", b"[" + b'{"a":1},' * 12_000_000)),

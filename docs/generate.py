@@ -14,6 +14,8 @@ from studyc.results.schema import create_schema
 from studyc.spec import limits
 from studyc.spec.composing import study_model, thresholds_model
 from studyc.spec.concept import Concept
+from studyc.spec.examples import Sample
+from studyc.spec.locations import Download
 from studyc.spec.study import Model, Split, Synthetic
 from studyc.spec.thresholds import Thresholds
 
@@ -25,13 +27,15 @@ SECTIONS = {
     "A task": (task := get_args(study_model().model_fields["tasks"].annotation)[1]),
     "A task's examples": task.model_fields["examples"].annotation,
     **{f"Examples from `{key}`": kind for key, kind in registered("sources").items()},
+    "A download": Download,
+    "A sample": Sample,
     "A split": Split,
     "A concept": Concept,
     **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},
     **{f"An intervention of type `{k}`": kind for k, kind in registered("interventions").items()},
     "Thresholds": thresholds_model(),
 }
-CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "setting", "probe", "concept")
+CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "site", "setting", "probe", "concept")
 POINT_KEY = ("cell", "type", "role_dim", "row_dim", "column_dim", "filler_dim")
 
 

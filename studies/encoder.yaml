@@ -1,5 +1,5 @@
-# Activations from another tool. studyc runs only causal models, so cities/encode.py runs an
-# encoder, and saved cities/minilm.npz. The table is model-labelled.
+# Activations from another tool: cities/encode.py ran a sentence encoder, and saved
+# cities/minilm.npz. The table is model-labelled.
 studyc: 1
 name: encoder
 

@@ -1,6 +1,7 @@
 """studyc turns a study file into verdicts on what a language model represents."""
 
 from studyc.api import (
+    activations,
     check,
     clean,
     export,
@@ -22,6 +23,7 @@ __all__ = [
     "StepFailure",
     "StudyError",
     "UserError",
+    "activations",
     "check",
     "clean",
     "export",

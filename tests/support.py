@@ -9,6 +9,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import studyc
+from studyc.models.checkpoints import model_class
 from studyc.results.database import open_results
 from studyc.spec.composing import thresholds_model
 
@@ -137,6 +138,42 @@ def tiny_model(name, seed=0, scale=0.2):
     )
     torch.manual_seed(seed)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def tiny_of_family(kind, vocabulary=262, layers=2):
+    """Of any family with sites. Where it can, it has grouped heads, wider than width ÷ heads."""
+    usual, options = transformers.AutoConfig.for_model(kind), {}
+    sizes = {"intermediate_size": 40, "ffn_dim": 40, "hidden_dim": 40, "word_embed_proj_dim": 32}
+    sizes |= {"num_key_value_heads": 2, "rotary_dim": 4, "embedding_size": 32}
+    sizes |= dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 8)
+    sizes |= {"num_experts": 4, "num_local_experts": 4, "num_experts_per_tok": 2}
+    sizes |= {"attention_types": [[["global"], layers]], "head_dim": 12}
+    for name, size in sizes.items():
+        if name in usual.to_dict():
+            options[name] = size
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=vocabulary,
+        hidden_size=32,
+        num_hidden_layers=layers,
+        num_attention_heads=4,
+        initializer_range=0.2,
+        bos_token_id=2,
+        eos_token_id=3,
+        pad_token_id=1,
+        **options,
+    )
+    torch.manual_seed(0)
+    return model_class(config).from_config(config).eval()
+
+
+WORDS = "the cat dog sat ran on mat yes no a is do n ' t . un ##seen ##s"
+
+
+def wordpiece_tokenizer():
+    """As BERT's. Its padding is not token 0, with which studyc pads."""
+    pieces = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *WORDS.split(), *"0123456789"]
+    return transformers.BertTokenizer({piece: i for i, piece in enumerate(pieces)})
 
 
 def save_model(folder, model, tokenizer):

@@ -1,5 +1,6 @@
 """The verbs. Each raises `UserError` for what the user can fix."""
 
+from studyc.api.arrays import activations
 from studyc.api.cleaning import clean
 from studyc.api.othello import train_othello
 from studyc.api.planning import check, load, plan
@@ -8,6 +9,7 @@ from studyc.api.running import run
 from studyc.api.starting import init, schema
 
 __all__ = [
+    "activations",
     "check",
     "clean",
     "export",

@@ -50,7 +50,7 @@ def check(study: StudySource) -> list[Diagnostic]:
 
     `study`: A study file, or a mapping of what one would hold.
     """
-    return read(study).file.findings.diagnostics
+    return read(study, download=False).file.findings.diagnostics
 
 
 def plan(

@@ -51,8 +51,8 @@ class Prepared:
             yield
 
 
-def read(study: StudySource) -> CheckedStudy:
-    return check_study(study if isinstance(study, Mapping) else Path(study))
+def read(study: StudySource, *, download: bool = True) -> CheckedStudy:
+    return check_study(study if isinstance(study, Mapping) else Path(study), download=download)
 
 
 def prepare(

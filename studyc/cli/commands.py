@@ -78,7 +78,7 @@ def init(
 @app.command()
 def check(study: StudyPath) -> None:
     """Report every error in a study. Needs no model and no network."""
-    checked = read(study)
+    checked = read(study, download=False)
     for warning in checked.file.findings.diagnostics:
         output.tell(warning)
     output.print_units(checked.units)

@@ -84,6 +84,7 @@ def print_plan(preview: Preview) -> None:
     print(f"{preview.cells:,} cells in {len(preview.steps):,} steps, into {preview.folder}\n")
     for model in preview.models:
         facts = [model["source"], model["revision"][:12] or "unreachable", model.get("dtype")]
+        facts += ["untrained"] * model["untrained"]
         print(f"{model['model']}: {', '.join(filter(None, facts))}, on {preview.device}")
         for sample in (sample for sample in preview.tokens if sample["model"] == model["model"]):
             prompt, answer = (

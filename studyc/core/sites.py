@@ -1,15 +1,65 @@
 """Where in a model a vector is read or changed. Where in a prompt is a `Position`."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+WHOLE_PARTS = ("residual", "embeddings", "attention", "mlp", "neurons")
+PARTS_BY_HEAD = {"heads": "head", "queries": "query", "keys": "key", "values": "value"}
+"""What names every head's, and what names one head's."""
+IN_THE_STREAM = ("residual", "embeddings", "attention", "mlp")
+"""The parts that have the residual stream's coordinates."""
+
+
+class Extent(NamedTuple):
+    """Of one part of a block."""
+
+    heads: int
+    """1 for a part that has none."""
+    width: int
+    """Of each."""
 
 
 @dataclass(frozen=True, order=True)
 class Site:
-    """The residual stream as it leaves a block."""
-
     layer: int
+    """The block, from 0. The embeddings are at -1."""
+    part: str = "residual"
+    head: int = 0
+
+    @classmethod
+    def parse(cls, name: str, layer: int) -> "Site":
+        part, _, head = name.partition(":")
+        return cls(-1 if part == "embeddings" else layer, part, int(head or 0))
+
+    @property
+    def name(self) -> str:
+        return self.part if self.part in WHOLE_PARTS else f"{self.part}:{self.head}"
 
     @property
     def labels(self) -> dict[str, str | int]:
         """The columns that name it in results."""
-        return {"layer": self.layer}
+        return {"layer": self.layer, "site": self.name}
+
+    @property
+    def settled(self) -> int:
+        """The last block that need not run again when this site changes; -1 if all must."""
+        return self.layer - (self.part not in ("residual", "embeddings"))
+
+
+def part_of(name: str) -> str:
+    """`head`, of both `heads` and `head:3`."""
+    return PARTS_BY_HEAD.get(name, name.partition(":")[0])
+
+
+def sites_named(
+    names: Iterable[str], layers: Sequence[int], extents: Mapping[str, Extent]
+) -> list[Site]:
+    """Each name at each layer, lowest first. A model whose heads are not known counts one."""
+    single: list[str] = []
+    for name in names:
+        part = part_of(name)
+        heads = range(extents.get(part, Extent(1, 0)).heads)
+        single += [f"{part}:{head}" for head in heads] if name in PARTS_BY_HEAD else [name]
+    sites = dict.fromkeys(Site.parse(name, layer) for layer in layers for name in single)
+    return sorted(sites, key=lambda site: site.part != "embeddings")

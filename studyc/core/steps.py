@@ -47,10 +47,12 @@ class Batch(NamedTuple):
     about: tuple[tuple[str, str | int], ...]
 
 
-class Context(Protocol):
-    device: str
-
+class Reader(Protocol):
     def read(self, step: "Step") -> Artifact: ...
+
+
+class Context(Reader, Protocol):
+    device: str
 
     def digest(self, step: "Step") -> str: ...
 
@@ -172,7 +174,7 @@ def keyed_fields(value: Any) -> dict[str, Any]:
 
 
 def describe(about: Mapping[str, str | int]) -> str:
-    defaults = {"prompt": "default", "read_at": "last"}
+    defaults = {"prompt": "default", "read_at": "last", "site": "residual"}
     shown = {key: value for key, value in about.items() if defaults.get(key) != value}
     return " · ".join(f"layer {v}" if key == "layer" else str(v) for key, v in shown.items())
 

@@ -1,18 +1,20 @@
 """Builds a task's dataset: everything about it that no model affects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from studyc.core.arrays import number_distinct
 from studyc.data import names
 from studyc.data.concepts import Coding, numbers_of
+from studyc.data.downloads import NotFetched
 from studyc.data.evaluation import Evaluator, Reported
-from studyc.data.files import read_table
 from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
+from studyc.data.joining import read_files
 from studyc.data.names import Definition
 from studyc.data.prompts import Answer, Prompts, answers_of, fill, required_texts
 from studyc.data.table import Column, Table, from_grid, from_rows, is_nested, plain
@@ -20,6 +22,7 @@ from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, unit_of
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.examples import Sample
 from studyc.spec.study import Study, Task
 
 
@@ -50,13 +53,16 @@ class Dataset:
         return grouping_of_concept(task, self.grouping, self.units[concept], self.targets[concept])
 
 
-def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None:
+def build_dataset(study: Study, name: str, findings: Findings, *, download: bool) -> Dataset | None:
     """The dataset, which is whole only if `findings` holds no error afterwards."""
     task, at = study.tasks[name], ("tasks", name)
     defined = names.definitions(task, at, findings)
     source = None
     with _reporting((*at, "examples", "file"), findings):
-        source = _read_source(task, at, defined, findings)
+        try:
+            source = _read_source(task, at, defined, findings, download)
+        except NotFetched as absent:
+            findings.warn((*at, "examples", "file"), absent.message, absent.hint)
     if findings.is_damaged((*at, "examples", "grid")):
         source = None  # every use of the axis that was set aside would be an error too
     headings = None if source is None else list(source.columns)
@@ -67,10 +73,12 @@ def build_dataset(study: Study, name: str, findings: Findings) -> Dataset | None
     table = None
     with _reporting((*at, "examples", "where"), findings):
         table = _filter(Evaluator(source, task, at, defined, findings), task, at, findings)
+    if table is not None and (sample := task.examples.sample):
+        drawn_from, table = Evaluator(table, task, at, defined, findings), None
+        with _reporting(here := (*at, "examples", "sample"), findings):
+            table = _sample(drawn_from, sample, study.seed, partial(findings.warn, here))
     if table is None:
         return None
-    if task.examples.sample is not None:
-        table = _sample(table, task.examples.sample, study.seed, at, findings)
     with findings.stopping(at):
         limits.DERIVED_VALUES.check(len(table.rows) * len(task.concepts), f"`{name}`")
     evaluator = Evaluator(table, task, at, defined, findings)
@@ -165,7 +173,7 @@ def _wanted(task: Task, at: KeyPath, defined: dict[str, Definition]) -> set[str]
 
 
 def _read_source(
-    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings
+    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings, download: bool
 ) -> Table:
     spec = task.examples
     called: dict[str, list[str]] = {}
@@ -175,7 +183,7 @@ def _read_source(
         table = from_rows(spec.rows)
     else:
         wanted, warn = _wanted(task, at, defined), partial(findings.warn, (*at, "examples", "file"))
-        table = read_table(spec, wanted, warn)
+        table = read_files(spec, wanted, warn, download=download)
         called = names.match_headings(list(table.columns), wanted)
     columns: dict[str, Column] = {}
     for heading, column in table.columns.items():
@@ -203,12 +211,15 @@ def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -
     return evaluator.table.take([index for index, passed in enumerate(passes) if passed])
 
 
-def _sample(table: Table, size: int, seed: int, at: KeyPath, findings: Findings) -> Table:
-    if size > len(table.rows):
-        message = f"there are only {len(table.rows):,} examples, so all are kept"
-        findings.warn((*at, "examples", "sample"), message)
-    order = np.random.default_rng(seed).permutation(len(table.rows))
-    return table.take(sorted(order[:size].tolist()))
+def _sample(evaluator: Evaluator, sample: Sample, seed: int, warn: Callable[[str], None]) -> Table:
+    table, noun = evaluator.table, "examples" if sample.by is None else f"values of `{sample.by}`"
+    groups = number_distinct(
+        table.rows if sample.by is None else required_texts(sample.by, evaluator)
+    )
+    if sample.n > (count := int(groups.max()) + 1):
+        warn(f"there are only {count:,} {noun}, so all are kept")
+    drawn = np.random.default_rng(seed).permutation(count)[: min(sample.n, count)]
+    return table.take(np.flatnonzero(np.isin(groups, drawn)).tolist())
 
 
 def _warn_of_lookalikes(subject: str, coding: Coding, at: KeyPath, findings: Findings) -> None:

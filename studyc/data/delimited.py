@@ -99,9 +99,9 @@ def _dialect(text: str, spec: Examples, wanted: Set[str], path: Path) -> _Dialec
     quote = None if spec.quote == "none" else spec.quote or '"'
     if spec.delimiter:
         return _Dialect(spec.delimiter, quote)
-    usual = "\t" if spec.file_format == "tsv" else ","
+    usual = "\t" if spec.format == "tsv" else ","
     if len(spec.header) == 1 if spec.header else _heads_one_column(text, wanted):
-        return _Dialect("\t" if path.suffix.lower() == ".txt" else usual, quote)
+        return _Dialect("\t" if path.name.lower().endswith((".txt", ".txt.gz")) else usual, quote)
 
     def regularity(delimiter: str) -> tuple[int, bool, int]:
         """How many of the first lines it splits into equally many cells, and into how many."""

@@ -39,6 +39,9 @@ class Evaluator:
         self._columns = dict(table.columns)
         self._codings: dict[str, Coding] = {}
 
+    def has(self, name: str) -> bool:
+        return name in self._columns or name in self._defined
+
     def column(self, name: str) -> Column:
         if name not in self._columns:
             definition = self._defined[name]

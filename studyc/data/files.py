@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Set
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
-from studyc.data.delimited import read_delimited
+from studyc.data.delimited import Warn, read_delimited
 from studyc.data.table import Table, check_before_reading, check_distinct, check_size, from_rows
+from studyc.data.treebanks import read_treebank
 from studyc.errors import UserError, first_line, listing, suggest
 from studyc.spec import limits
-from studyc.spec.examples import Examples
-from studyc.spec.source import ENCODING_HINT, read_text, split_lines
+from studyc.spec.examples import Examples, split_name
+from studyc.spec.limits import Budget
+from studyc.spec.source import ENCODING_HINT, read_bytes, read_text, split_lines
 from studyc.spec.values import spelled
 
 _LONE_HALF = re.compile(
@@ -20,16 +22,18 @@ _LONE_HALF = re.compile(
 )
 
 
-def read_table(spec: Examples, wanted: Set[str], warn: Callable[[str, str | None], None]) -> Table:
+def read_table(path: Path, spec: Examples, wanted: Set[str], warn: Warn, budget: Budget) -> Table:
     """`wanted` are the columns that the study reads, which tell a header from a title."""
-    assert spec.file is not None
-    path, form = Path(spec.file), spec.file_format
+    spec = spec.model_copy(update={"format": (form := spec.format or split_name(path.name)[1])})
     if form is None:
-        hint = "state its `format`, or save it as .csv, .tsv, .json, .jsonl or .parquet"
+        hint = "state its `format`, or save it as .csv, .tsv, .json, .jsonl, .parquet or .conllu"
         raise UserError(f"{path} is no kind of table that studyc reads", hint)
     if form == "parquet":
-        return _read_parquet(path)
+        return _read_parquet(path, budget)
     text = read_text(path, limits.FILE_BYTES, spec.encoding, ENCODING_HINT)
+    budget.spend(limits.FILE_BYTES, len(text))
+    if form == "conllu":
+        return read_treebank(path, text, warn)
     if form in ("csv", "tsv"):
         return read_delimited(path, text, spec, wanted, warn)
     if half := next((found for found in _LONE_HALF.finditer(text) if found[1]), None):
@@ -43,16 +47,18 @@ def read_table(spec: Examples, wanted: Set[str], warn: Callable[[str, str | None
     return from_rows(rows)
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path, budget: Budget) -> Table:
     import pyarrow as pa  # slow to import, and `check` should answer at once
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(path)
+        packed = path.suffix.lower() == ".gz" and read_bytes(path, limits.FILE_BYTES)
+        file = pq.ParquetFile(pa.BufferReader(packed) if packed else path)
         facts = file.metadata
         check_size(facts.num_rows, len(file.schema_arrow.names))
         groups = [facts.row_group(i) for i in range(facts.num_row_groups)]
-        limits.FILE_BYTES.check(sum(g.total_byte_size for g in groups), f"{path}, unpacked,")
+        limits.FILE_BYTES.check(size := sum(g.total_byte_size for g in groups), str(path))
+        budget.spend(limits.FILE_BYTES, size)
         check_distinct(file.schema_arrow.names, path)
         table = file.read()
         # As a double, a single-precision 0.1 would enter a prompt as 0.10000000149011612.

@@ -24,7 +24,7 @@ def grouping_of_task(task: Task, by: Ints | None, columns: Columns, n_examples: 
     """Its strata come from the source's columns of few values, so that no concept changes them."""
     if by is not None:
         return Grouping(task.split.by, by, None)
-    column = None if task.unit == NO_UNIT else task.unit
+    column = None if task.unit == NO_UNIT else task.unit or columns.sentences
     groups = np.arange(n_examples) if column is None else columns[column]
     strata, most = np.zeros_like(groups), (groups.max() + 1) // _GROUPS_IN_A_STRATUM
     for name in sorted(columns.source, key=lambda name: (columns[name].max(), name)):

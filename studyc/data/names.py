@@ -10,10 +10,11 @@ from graphlib import CycleError, TopologicalSorter
 from studyc.errors import UserError, suggest
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
-from studyc.spec.expressions import FUNCTIONS, Expression, template_fields
+from studyc.spec.expressions import FUNCTIONS, MASK, Expression, template_fields
 from studyc.spec.study import NO_UNIT, Task
 
 _NAMES = {("split", "by"), ("unit",), ("concepts", "roles"), ("concepts", "unit")}  # no expressions
+_NAMES |= {("examples", "sample", "by")}
 HEADER_HINT = "if the file has no header, name its columns with `header: [...]`"
 
 
@@ -57,6 +58,8 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
     used = [(n, d.at) for d in defined.values() if d.expression is not None for n in d.reads]
     if task.examples.where is not None:
         used += [(n, (*at, "examples", "where")) for n in Expression(task.examples.where).names]
+    if task.examples.sample and task.examples.sample.by is not None:
+        used.append((task.examples.sample.by, (*at, "examples", "sample", "by")))
     used += [(name, (*at, "examples", "text")) for name in task.examples.text]
     for name, concept in task.concepts.items():
         here = (*at, "concepts", name)
@@ -144,13 +147,14 @@ def check_names(
     excused = {*task.concepts} if not findings.is_damaged(at) else _written_names(at, findings)
     used, examples = uses(task, at, defined), task.examples
     # A header that names nothing which the study reads may well be the first row of data.
-    headless = examples.file_format in ("csv", "tsv") and not examples.header
+    headless = examples.may_be("csv", "tsv") and not examples.header
     advice = f"; {HEADER_HINT}" if headless and set(columns).isdisjoint(dict(used)) else ""
     for name, here in used:
         in_expression = here[2] != "prompt" and here[2:] != ("concepts", name)
         by_name = here[2:] in _NAMES or (here[2], *here[4:]) in _NAMES
         is_global = name in task.constants or name in FUNCTIONS
-        if name in fields or (in_expression and is_global and not by_name):
+        is_mask = name == MASK and here[2] == "prompt"
+        if name in fields or is_mask or (in_expression and is_global and not by_name):
             continue
         sound = False
         if name in structured and not by_name:

@@ -1,52 +1,71 @@
-"""Fills prompt templates, noting where each field ends, and lists each example's answers."""
+"""Fills prompt templates, noting where each field lies, and lists each example's answers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
+from sys import intern
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from studyc.core.arrays import Ints
 from studyc.data.evaluation import Evaluator
 from studyc.data.table import is_nested, plain
 from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.evaluator import widest
-from studyc.spec.expressions import template_pieces
+from studyc.spec.expressions import MASK, template_pieces
 
 Answer: TypeAlias = str | tuple[str, ...]
 """A text, or several of which any is correct."""
+_SHOWN_MASK = "[MASK]"  # each model gets its own
 
 
 @dataclass(frozen=True, eq=False)
 class Prompts:
     texts: tuple[str, ...]
-    field_ends: dict[str, tuple[int, ...]]
-    """For each field, the offset just past its last appearance in each text; 0 if it is empty."""
+    fields: tuple[str, ...]
+    """In the template's order. A name may recur."""
+    offsets: Ints
+    """Where each field starts and ends in each text, (texts, fields, 2)."""
+    mask: int | None = None
+    """Which of the fields is an encoder's mask."""
+
+    def field_named(self, name: str) -> int:
+        """Its last appearance."""
+        return len(self.fields) - 1 - self.fields[::-1].index(name)
 
 
 def fill(template: str, evaluator: Evaluator, warn: Callable[[str, str], None]) -> Prompts:
     pieces, count = template_pieces(template), len(evaluator.table.rows)
-    if not any(name for _, name, _ in pieces):
+    fields = tuple(name for _, name, _ in pieces if name)
+    masks = [i for i, name in enumerate(fields) if name == MASK and not evaluator.has(MASK)]
+    if masks[1:]:
+        raise UserError("a prompt has at most one `{mask}`", "fill the others in")
+    if len(fields) == len(masks):
         hint = "name a column in braces, as in `{a}`, and put quotes around the prompt"
         raise UserError("this prompt has no field, so every example would be the same", hint)
     parts: list[Iterable[str]] = []
-    lengths, field_ends = np.zeros(count, dtype=np.int64), {}
+    lengths, offsets = np.zeros(count, dtype=np.int64), list[Ints]()
     for literal, name, format_spec in pieces:
         lengths += len(literal)
         parts.append(repeat(literal, count))
         limits.TEXT.check(lengths.sum() + count * widest(format_spec), "this prompt")
         if name is not None:
-            parts.append(cells := _formatted(name, format_spec, evaluator))
+            is_mask = len(offsets) in masks
+            cells = [_SHOWN_MASK] * count if is_mask else _formatted(name, format_spec, evaluator)
+            parts.append(cells)
             lengths += (own := np.fromiter(map(len, cells), dtype=np.int64))
-            field_ends[name] = tuple(np.where(own > 0, lengths, 0).tolist())
-            _warn_of_odd_cells(name, evaluator, warn)
+            offsets.append(np.column_stack([lengths - own, lengths]))
+            if not is_mask:
+                _warn_of_odd_cells(name, evaluator, warn)
     if not lengths.all():
         example = evaluator.table.describe(int(lengths.argmin()))
         raise UserError(f"the prompt is empty in {example}", "leave it out with `where`")
     limits.PROMPT.check(lengths.max(), evaluator.table.describe(int(lengths.argmax())))
     limits.TEXT.check(lengths.sum(), "this prompt")
-    return Prompts(tuple(map("".join, zip(*parts, strict=True))), field_ends)
+    texts = tuple(map(intern, map("".join, zip(*parts, strict=True))))  # words share a sentence
+    return Prompts(texts, fields, np.stack(offsets, axis=1), next(iter(masks), None))
 
 
 def answers_of(evaluator: Evaluator) -> tuple[Answer, ...]:

@@ -14,6 +14,7 @@ from studyc.core.arrays import Ints
 from studyc.data.evaluation import Evaluator
 from studyc.data.names import Definition, columns_behind, names_behind
 from studyc.data.targets import Target
+from studyc.data.treebanks import COLUMNS, SPELLINGS
 from studyc.spec.expressions import template_fields
 from studyc.spec.study import NO_UNIT, Task
 
@@ -45,6 +46,8 @@ class Columns:
         self._evaluator = evaluator
         self._codes: dict[str, Ints] = {}
         self.source = list(evaluator.table.columns)
+        self.sentences = "sentence" if set(self.source) >= set(COLUMNS) else None
+        """The words of one sentence of a treebank are not independent."""
 
     def __getitem__(self, name: str) -> Ints:
         if name not in self._codes:
@@ -109,7 +112,10 @@ def unit_of(
     def is_concept(column: str) -> bool:
         return not continuous and seen.count(column) == seen.n_values and seen.settle(column)
 
-    if (stated := concept.unit or task.unit) == NO_UNIT or not count:
+    inputs = names_behind(concept.role_names or [name], defined)
+    behind = sorted(columns_behind(inputs, defined) & set(columns.source))
+    usual = task.unit or (None if set(behind) <= SPELLINGS else columns.sentences)
+    if (stated := concept.unit or usual) == NO_UNIT or not count:
         return Unit(None, rows, count)
     if stated is not None:
         if is_concept(stated):
@@ -117,9 +123,8 @@ def unit_of(
         return Unit(stated, columns[stated], seen.count(stated))
 
     fields = [field for template in task.prompt.values() for field in template_fields(template)]
-    inputs = names_behind(concept.role_names or [name], defined)
+    fields = [field for field in fields if field in columns.source or field in defined]  # no mask
     helpers = [column for column in task.examples.columns if column in inputs]
-    behind = sorted(columns_behind(inputs, defined) & set(columns.source))
     candidates = list(dict.fromkeys([*fields, *helpers, *columns.source]))
 
     def carries(*names: str) -> bool:

@@ -32,7 +32,7 @@ class Cache:
 
     def digest(self, key: str) -> str | None:
         """The digest of an artifact's content; None if it is missing, cut short or altered."""
-        with suppress(*_UNREADABLE), safe_open(self._path(key), "np") as file:
+        with suppress(*_UNREADABLE), _open(self._path(key)) as file:
             found = _digest((name, file.get_tensor(name)) for name in sorted(file.keys()))
             return found if file.metadata() == {"key": key, "digest": found} else None
         return None
@@ -90,6 +90,11 @@ class Cache:
         return sorted(self._path(key).parent.glob(f"{key}.*.safetensors"))
 
 
+def _open(path: Path) -> Any:
+    """A mapped file would count as memory beside the array that is copied from it."""
+    return safe_open(path, "np", backend="pread")
+
+
 def _digest(arrays: Iterable[tuple[str, NDArray[Any]]]) -> str:
     return sha256(*(name + array_digest(array) for name, array in arrays))
 
@@ -126,7 +131,7 @@ class _Arrays(Mapping[str, NDArray[Any]]):
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         try:
-            with safe_open(self._path, "np") as file:
+            with _open(self._path) as file:
                 yield file
         except (OSError, SafetensorError):
             raise vanished(self._path) from None

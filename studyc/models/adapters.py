@@ -29,15 +29,26 @@ class ModelAdapter:
 
         return checkpoint.with_tokenizer.load(AutoTokenizer, "tokenizer")
 
-    def count_parameters(self, checkpoint: Checkpoint) -> int:
-        """Builds the model without its weights."""
-        import torch
+    def configuration(self, checkpoint: Checkpoint) -> Any:
         from transformers import AutoConfig
 
-        config = (checkpoint.base or checkpoint).load(AutoConfig, "configuration")
-        with reading(checkpoint.source, "design"), torch.device("meta"):
-            empty = model_class(config).from_config(config, trust_remote_code=checkpoint.trusted)
-        return int(empty.num_parameters())
+        return (checkpoint.base or checkpoint).load(AutoConfig, "configuration")
+
+    def build(self, checkpoint: Checkpoint, dtype: str = "float32") -> Any:
+        """The model as it was before training, from torch's random numbers."""
+        import torch
+
+        config = self.configuration(checkpoint)
+        with reading(checkpoint.source, "design"):
+            return model_class(config).from_config(
+                config, trust_remote_code=checkpoint.trusted, dtype=getattr(torch, dtype)
+            )
+
+    def count_parameters(self, checkpoint: Checkpoint) -> int:
+        import torch
+
+        with torch.device("meta"):
+            return int(self.build(checkpoint).num_parameters())
 
 
 def locate(source: str | Path, revision: str | None = None, *, trusted: bool = False) -> Checkpoint:

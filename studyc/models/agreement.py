@@ -20,12 +20,13 @@ from studyc.models.layouts import LayoutName, Plain, TokenBatch, TokenRow, Tree
 from studyc.models.network import Network
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query
+from studyc.models.spans import Spans
 
 _UNCHANGED = 1e-5  # experts that take other tokens add in another order
 
 
 def check_causal(network: Network) -> None:
-    """Refuses a model that cannot be read, or in which a token sees later ones."""
+    """Refuses a model that cannot be read, or whose tokens see later ones and is no encoder."""
     queries = [Query((1, 2, 3, 4)), Query((1, 2, 5, 6))]
     try:
         first, second = (_alone(network, queries, index, range(2)) for index in (0, 1))
@@ -33,9 +34,8 @@ def check_causal(network: Network) -> None:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
         raise network.refusal(f"does not run on tokens alone ({first_line(error)})") from None
-    if not _close(first, second, network.dtype):
-        hint = "bring an encoder's activations with `activations:`"
-        raise UserError(f"{network.name} is not causal: its tokens see later ones", hint)
+    if not (network.is_encoder or _close(first, second, network.dtype)):
+        raise network.refusal("is not causal: its tokens see later ones")
 
 
 def keeps_branches_apart(network: Network, path: LayoutName) -> bool:
@@ -62,9 +62,9 @@ def keeps_branches_apart(network: Network, path: LayoutName) -> bool:
 
 
 def tree_agrees(
-    network: Network, tree: Tree, queries: Sequence[Query], edited: Collection[int]
+    network: Network, tree: Tree, queries: Sequence[Query], edited: Collection[Site]
 ) -> bool:
-    """Whether the hardest cases in a tree give what they give alone, under an edit of each layer.
+    """Whether the hardest cases in a tree give what they give alone, under an edit at each depth.
 
     Those are the longest query, which may outgrow a window, and the one that lies furthest from
     its own positions. A block may also hand more than its output to later ones, as Gemma 4's do.
@@ -75,7 +75,7 @@ def tree_agrees(
     tried = {longest[1], fullest.members[-1]}
 
     def compared(index: int) -> range:
-        return range(queries[index].positions[0] if edited else 0, len(tree.tokens[index]))
+        return range(queries[index].spans[0].start if edited else 0, len(tree.tokens[index]))
 
     def agrees(row: TokenRow, edit: Edit | None) -> bool:
         batch = tree.batch([row], network.device, network.dtype)
@@ -84,9 +84,13 @@ def tree_agrees(
         alone = [_alone(network, queries, i, compared(i), edit) for i in row.members if i in tried]
         return _close(found, torch.cat(alone, dim=1), network.dtype)
 
-    basis = np.eye(network.width, 1 + network.width // 16, dtype=np.float32)
-    zeros = np.zeros((len(queries), basis.shape[1]), dtype=np.float32)
-    edits: list[Edit | None] = [Edit(Site(n), Subspace(basis), zeros) for n in sorted(edited)]
+    def zeroing(site: Site) -> Edit:
+        width = network.extents[site.part].width
+        basis = np.eye(width, 1 + width // 16, dtype=np.float32)
+        return Edit(site, Subspace(basis), np.zeros((len(queries), basis.shape[1]), np.float32))
+
+    depths = sorted({replace(site, head=0) for site in edited})
+    edits: list[Edit | None] = list(map(zeroing, depths))
     rows = [fullest] if longest[0] is fullest else [longest[0], fullest]
     return _passes(lambda: all(agrees(row, edit) for edit in edits or [None] for row in rows))
 
@@ -121,7 +125,7 @@ def _alone(
     positions: range,
     edit: Edit | None = None,
 ) -> Tensor:
-    batch = Plain([queries[index]]).batch(
+    batch = Plain([queries[index]], masked=network.is_encoder).batch(
         [TokenRow([0], len(queries[index].tokens))], network.device, network.dtype
     )
     return _hidden_states(network, replace(batch, members=[index]), queries, [positions], edit)
@@ -140,14 +144,14 @@ def _hidden_states(
     sites = list(map(Site, range(last % len(network.blocks) + 1)))
     run = Pass(network, batch, queries)
     if edit is not None and batch.prefix is not None:
-        with run.remembering([edit.site.layer]):
-            run.run_to(edit.site.layer)
+        with run.remembering([edit.site.settled]):
+            run.run_to(edit.site.settled)
     with (
         run.editing(edit) if edit else nullcontext(),
-        run.reading(sites, run.slots(positions)) as found,
+        run.reading(sites, Spans(run.slots(positions))) as found,
     ):
         run.run_to(sites[-1].layer)
-    return torch.stack([found[site] for site in sites[edit.site.layer if edit else 0 :]])
+    return torch.stack([found[site] for site in sites[max(0, edit.site.layer) if edit else 0 :]])
 
 
 def _errors(found: Tensor, expected: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from studyc.core.files import Stamp, check_unchanged, stamp_of
+from studyc.core.sites import Extent
 from studyc.errors import UserError, first_line
+from studyc.models.anatomy import extents_of
 from studyc.models.devices import is_out_of_memory
 
 PEFT_CONFIG = "adapter_config.json"
 _APART = ("trainer_state.json", "cache/lock")  # mark a later checkpoint, and a run of studyc
+# These count positions from after their padding token's number.
+_LIKE_ROBERTA = ("roberta", "xlm-roberta", "camembert", "data2vec-text", "mpnet", "xmod", "esm")
 _HASHED_IN_FULL = 1 << 30  # larger files are known by size and time, or `plan` would take minutes
 
 
@@ -31,6 +35,11 @@ class Checkpoint:
     source: str = field(compare=False, default="")
     n_layers: int = field(compare=False, default=0)
     width: int = field(compare=False, default=0)
+    family: str = field(compare=False, default="")
+    extents: Mapping[str, Extent] = field(compare=False, default_factory=dict)
+    """The parts of a block that can be read."""
+    is_encoder: bool = field(compare=False, default=False)
+    """Whether its tokens see later ones, and it answers at a mask."""
     context: int | None = field(compare=False, default=None)
     saved_dtype: str = field(compare=False, default="")
     vocabulary: int = field(compare=False, default=0)
@@ -75,6 +84,8 @@ class Checkpoint:
 class Weights:
     checkpoint: Checkpoint
     dtype: str
+    drawn_from: int | None = None
+    """The seed of an untrained model, which keeps only the checkpoint's design."""
 
 
 class Unreachable(UserError):
@@ -107,16 +118,22 @@ def locate_pretrained(
     return described(found, config)
 
 
-def residual_width(config: Any) -> int:
-    """Hyper-connections carry several streams, which are read side by side."""
-    streams = getattr(config, "hc_mult", None) or getattr(config, "hc_count", None) or 1
-    return int(streams * config.hidden_size)
+def is_encoder(config: Any) -> bool:
+    """BERT and its kin can also be built as decoders."""
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
+
+    decodes = any(getattr(config, name, False) for name in ("is_decoder", "causal"))
+    return type(config) in MODEL_FOR_MASKED_LM_MAPPING and not (
+        decodes or config.is_encoder_decoder
+    )
 
 
 def model_class(config: Any) -> Any:
     """Some models that also read images, such as Mistral 3, are listed only as such."""
     import transformers as library
 
+    if is_encoder(config):
+        return library.AutoModelForMaskedLM
     listed = type(config) in library.MODEL_FOR_CAUSAL_LM_MAPPING
     sees = type(config) in library.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     return (
@@ -171,13 +188,20 @@ def described(found: Checkpoint, whole: Any) -> Checkpoint:
     sized = all(hasattr(config, name) for name in ("num_hidden_layers", "hidden_size"))
     if not sized or whole.is_encoder_decoder:
         kind = whole.model_type
-        raise UserError(f"`{found.source}` is a {kind}, which is no causal language model")
-    context = getattr(config, "max_position_embeddings", None)
+        raise UserError(
+            f"`{found.source}` is a {kind}, which is no causal language model or encoder"
+        )
+    context, extents = getattr(config, "max_position_embeddings", None), extents_of(config)
+    if context and config.model_type.startswith(_LIKE_ROBERTA):
+        context -= 1 + (config.pad_token_id or 0)
     return replace(
         found,
         own_code=found.trusted and hasattr(whole, "auto_map"),
         n_layers=config.num_hidden_layers,
-        width=residual_width(config),
+        width=extents["residual"].width,
+        family=config.model_type,
+        extents=extents,
+        is_encoder=is_encoder(whole),
         context=context if context and context > 0 else None,
         saved_dtype=str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
         vocabulary=getattr(config, "vocab_size", 0),
@@ -203,7 +227,7 @@ def reading(source: str, part: str) -> Iterator[None]:
     except Exception as error:  # a damaged file fails in any way
         cause, hint = (
             first_line(error),
-            "studyc runs causal language models that transformers loads",
+            "studyc runs causal language models and encoders that transformers loads",
         )
         if "trust_remote_code" in str(error):
             cause = "it brings code of its own"

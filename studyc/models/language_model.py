@@ -1,5 +1,6 @@
 """A loaded model that captures activations and runs interventions, by the fastest sound path."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,9 +19,11 @@ from studyc.models.agreement import check_causal, keeps_branches_apart, padding_
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, is_out_of_memory
 from studyc.models.layouts import Layout, LayoutName, Plain, TokenBatch, Tree
+from studyc.models.loading import untrained_module
 from studyc.models.network import Network
 from studyc.models.passes import Pass
 from studyc.models.queries import Edit, Query, Score, Shifts
+from studyc.models.spans import Spans
 
 T = TypeVar("T")
 LogitReducer = Callable[[Tensor], Tensor]
@@ -60,7 +63,10 @@ class LanguageModel:
 
     @classmethod
     def load(cls, weights: Weights, placement: Placement) -> "LanguageModel":
-        return cls(adapter_of(weights.checkpoint).load(weights, placement))
+        adapter = adapter_of(weights.checkpoint)
+        if weights.drawn_from is None:
+            return cls(adapter.load(weights, placement))
+        return cls(untrained_module(weights, placement, adapter.build))
 
     def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """The output layer's rows as directions in the blocks' outputs, (tokens, width)."""
@@ -77,23 +83,28 @@ class LanguageModel:
     ) -> Iterator[Captured]:
         """Reads `sites` at each query's positions, a batch at a time and in any order.
 
-        Batches that are `done` are skipped, and the others stay as they were: in half precision,
-        an activation moves with its batch.
+        Queries that differ only in their positions share a pass. Batches that are `done` are
+        skipped, and the others stay as they were: in half precision, an activation moves with its
+        batch.
         """
-        layout = self._layout(queries, last=-1 if score else max(sites).layer)
+        merged, groups = _merged(queries)
+        layout = self._layout(merged, last=-1 if score else max(0, max(sites).layer))
 
         def run(batch: TokenBatch) -> Captured:
-            forward = Pass(self.network, batch, queries)
-            positions = forward.slots(queries[index].positions for index in batch.members)
-            with forward.reading(sites, positions) as found:
+            forward = Pass(self.network, batch, merged)
+            with forward.reading(sites, forward.positions) as found:
                 scores = forward.score() if score else []
                 if not score:
                     forward.run_to(max(sites).layer)
-            shape = (len(batch.members), len(queries[0].positions), -1)
+            own = [groups[index] for index in batch.members]
+            members = [member for group in own for member in group]
+            shape = (len(members), len(queries[0].positions), -1)
             activations = {site: part.cpu().numpy().reshape(shape) for site, part in found.items()}
-            return Captured(batch.members, activations, scores, layout.path)
+            scores = [each for each, group in zip(scores, own, strict=False) for _ in group]
+            return Captured(members, activations, scores, layout.path)
 
-        for found in self._in_batches(layout, run, done):
+        finished = {index for index, group in enumerate(groups) if all(i in done for i in group)}
+        for found in self._in_batches(layout, run, finished):
             for row, index in enumerate(found.members):
                 if self._straddles(queries[index]):
                     self._mend_start(queries[index], found, row)
@@ -112,11 +123,11 @@ class LanguageModel:
         `advance` is told each further share of the work that is done. With `normalised`, the
         scores are log-probabilities.
         """
-        layout = self._layout(queries, {edit.site.layer for edit in edits})
+        layout = self._layout(queries, {edit.site for edit in edits})
 
         def run(batch: TokenBatch) -> dict[int, tuple[Score, ...]]:
             forward = Pass(self.network, batch, queries)
-            with forward.remembering({edit.site.layer for edit in edits}):
+            with forward.remembering({edit.site.settled for edit in edits}):
                 scores = [forward.score(normalised=normalised)]
             for edit in edits:
                 with forward.editing(edit):
@@ -140,7 +151,7 @@ class LanguageModel:
         def run(batch: TokenBatch) -> dict[Site, Tensor]:
             forward = Pass(self.network, batch, queries)
             slots = torch.arange(batch.inputs["input_ids"].numel(), device=self.network.device)
-            with forward.reading(sites, slots) as found:
+            with forward.reading(sites, Spans(slots)) as found:
                 forward.run_to(max(sites).layer)
             return found
 
@@ -165,12 +176,13 @@ class LanguageModel:
         passes = -(-trials // _COPIES)
         copies = -(-trials // passes)
         copied = [query for query in queries for _ in range(copies)]
-        layout = self._layout(copied, [min(shifts.sites).layer])
+        lowest = min(shifts.sites, key=lambda site: site.settled)
+        layout = self._layout(copied, [lowest])
         arrays = shifts.directions, shifts.amounts
         directions, amounts = (torch.tensor(each, device=self.network.device) for each in arrays)
 
         def run(batch: TokenBatch) -> dict[int, NDArray[Any]]:
-            forward, first = Pass(self.network, batch, copied), min(shifts.sites).layer
+            forward, first = Pass(self.network, batch, copied), lowest.settled
             with forward.remembering([first]):
                 forward.run_to(first)
             members = torch.tensor(batch.members, device=self.network.device)
@@ -191,7 +203,7 @@ class LanguageModel:
         ], layout.path
 
     def _layout(
-        self, queries: Sequence[Query], edited: Collection[int] = (), last: int = -1
+        self, queries: Sequence[Query], edited: Collection[Site] = (), last: int = -1
     ) -> Layout:
         """The fastest that passes its checks. They depend on nothing that ran before."""
         network = self.network
@@ -201,9 +213,9 @@ class LanguageModel:
                 "and an answer that crosses that length cannot be intervened on",
                 "leave such examples out with `where`",
             )
-        plain = Plain(queries, network.boundary)
-        if self._fast:
-            cuts = [min(q.positions[0], q.scored.start) for q in queries] if edited else None
+        plain = Plain(queries, network.boundary, masked=network.is_encoder)
+        if self._fast and not network.is_encoder:
+            cuts = [min(q.spans[0].start, q.scored.start) for q in queries] if edited else None
             tree = Tree(queries, network.longest_row, cuts)
             size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
             if tree.fits and (edited or size <= _WORTH_PACKING * plain_size):
@@ -213,7 +225,7 @@ class LanguageModel:
                     return tree
         if padding_agrees(network, plain, queries, last):
             return plain
-        return Plain(queries, single=True)
+        return Plain(queries, single=True, masked=network.is_encoder)
 
     def _straddles(self, query: Query) -> bool:
         return len(query.context) <= self.network.boundary < len(query.tokens)
@@ -221,9 +233,9 @@ class LanguageModel:
     def _mend_start(self, query: Query, found: Captured, row: int) -> None:
         """The prompt and the answer's start take the short encoding, as they do in decoding."""
         count = self.network.boundary - len(query.context)
-        positions = tuple(min(position, self.network.boundary - 1) for position in query.positions)
+        early = np.array([span.stop <= self.network.boundary for span in query.spans], dtype=bool)
+        positions = tuple(at if fits else 0 for at, fits in zip(query.spans, early, strict=True))
         start = Query(query.context, query.targets[:count], positions, look_past=True)
-        early = np.array(query.positions, dtype=int) < self.network.boundary
         for again in (
             self.capture([start], list(found.activations), score=False) if positions else ()
         ):
@@ -261,3 +273,16 @@ class LanguageModel:
             else:
                 start += len(rows)
                 yield result
+
+
+def _merged(queries: Sequence[Query]) -> tuple[list[Query], list[list[int]]]:
+    """One query for all that ask the same of the same tokens, and the indices of those."""
+    groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for index, query in enumerate(queries):
+        groups[query.context, query.targets, query.look_past, query.mask].append(index)
+    return [
+        replace(
+            queries[group[0]], positions=tuple(at for i in group for at in queries[i].positions)
+        )
+        for group in groups.values()
+    ], list(groups.values())

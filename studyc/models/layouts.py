@@ -40,14 +40,20 @@ class TokenBatch:
 class Plain:
     """A row for each query, padded on the right.
 
-    A causal model never looks right, so this needs no mask and no position ids. Rows on either
+    A causal model never looks right, so only an encoder needs its padding `masked`. Rows on either
     side of `boundary` share no batch, and with `single` no rows do.
     """
 
     def __init__(
-        self, queries: Sequence[Query], boundary: int = 0, *, single: bool = False
+        self,
+        queries: Sequence[Query],
+        boundary: int = 0,
+        *,
+        single: bool = False,
+        masked: bool = False,
     ) -> None:
         self.path: LayoutName = "single" if single else "plain"
+        self._masked = masked
         self._boundary = boundary
         self.tokens = [query.tokens for query in queries]
         longest_first = sorted(range(len(queries)), key=lambda i: -len(self.tokens[i]))
@@ -65,8 +71,12 @@ class Plain:
         ids = [self.tokens[index] + (0,) * (width - len(self.tokens[index])) for index in members]
         slots: list[Sequence[int]] = [range(r * width, (r + 1) * width) for r in range(len(rows))]
         input_ids = torch.tensor(ids, device=device)
-        inputs = {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)}
-        return TokenBatch(members, slots, inputs | {"use_cache": False})
+        if self._masked:
+            mask = torch.tensor([[1] * row.size + [0] * (width - row.size) for row in rows])
+            inputs: dict[str, Any] = {"attention_mask": mask.to(device)}
+        else:
+            inputs = {"attention_mask": torch.ones_like(input_ids), "use_cache": False}
+        return TokenBatch(members, slots, {"input_ids": input_ids} | inputs)
 
 
 class Tree:

@@ -1,6 +1,7 @@
 """Loads a model's weights onto one device, or spreads them over several."""
 
 import weakref
+from collections.abc import Callable
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from transformers import AutoConfig
 
 from studyc.errors import UserError, listing
-from studyc.models.checkpoints import Checkpoint, Weights, model_class, reading
+from studyc.models.checkpoints import Checkpoint, Weights, is_encoder, model_class, reading
 from studyc.models.devices import Placement
 
 
@@ -32,12 +33,29 @@ def load_module(weights: Weights, placement: Placement) -> Any:
             hint = "the model must fit its device map, which must name each module once"
             raise UserError(error.message, hint) from None
         weakref.finalize(module, offloaded.cleanup)
+    if is_encoder(module.config) and _lacks_only_its_head(module, report):
+        module, report["missing_keys"] = module.base_model, ()  # as sentence encoders are saved
     _check_whole(module, report, checkpoint)
     if module.dtype != dtype:
         loaded = str(module.dtype).removeprefix("torch.")
         message = f"`{checkpoint.source}` loads in {loaded}, and not in {weights.dtype}"
         raise UserError(message, f"state `dtype: {loaded}`")
     return module
+
+
+def untrained_module(weights: Weights, placement: Placement, build: Callable[..., Any]) -> Any:
+    """Drawn on the CPU, so that every device gets the same weights."""
+    checkpoint = weights.checkpoint
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed((weights.drawn_from or 0) % 2**63)
+        module = build(checkpoint, weights.dtype)
+    with reading(checkpoint.source, "weights"):
+        return module.to(placement.device)
+
+
+def _lacks_only_its_head(module: Any, report: dict[str, Any]) -> bool:
+    missing = report["missing_keys"]
+    return bool(missing) and not any(key.startswith(module.base_model_prefix) for key in missing)
 
 
 def _adapted(module: Any, adapter: Checkpoint) -> Any:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from studyc.core.sites import Site
 from studyc.errors import UserError
-from studyc.models.checkpoints import residual_width
+from studyc.models.anatomy import ANATOMIES, extents_of
+from studyc.models.checkpoints import is_encoder
 
 _SHORT_ROW = 256
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -34,6 +36,7 @@ class Network:
         self.module, self.name = module.eval().requires_grad_(False), type(module).__name__
         config = self._config = module.config.get_text_config()
         self.head: Any = module.get_output_embeddings()
+        self.is_encoder = is_encoder(module.config)
         # A model that also sees or hears has other stacks, which may be as long.
         decoder = module.get_decoder() if config is not module.config else module
         stacks = [
@@ -41,14 +44,15 @@ class Network:
             for part in decoder.modules()
             if isinstance(part, nn.ModuleList) and len(part) == config.num_hidden_layers
         ]
-        if not stacks or not isinstance(self.head, nn.Linear):
+        if not stacks or not (self.is_encoder or isinstance(self.head, nn.Linear)):
             raise self.refusal("has no one list of blocks and linear output layer")
         self.blocks = list(max(stacks, key=lambda s: sum(p.numel() for p in s.parameters())))
         with _at_hand(embedding := module.get_input_embeddings()):
             self.device: torch.device = next(embedding.parameters()).device
             """Where inputs go and results come back, however the model is spread."""
         self.dtype: torch.dtype = module.dtype
-        self.width = residual_width(config)
+        self.extents = extents_of(config)
+        self.width = self.extents["residual"].width
         self._stream: int | None = getattr(config, "altup_active_idx", None)
         """Which of Gemma 3n's copies of the residual stream its blocks compute."""
         renamed = "cache" in inspect.signature(module.forward).parameters
@@ -64,7 +68,7 @@ class Network:
     def refusal(self, cause: str) -> UserError:
         return UserError(f"{self.name} {cause}", "bring its activations with `activations:`")
 
-    def residual(self, output: Any, shape: torch.Size) -> Tensor:
+    def _residual(self, output: Any, shape: torch.Size) -> Tensor:
         """The residual stream within a block's output, as a view: (*shape, width)."""
         hidden = hidden_of(output)
         stream = hidden if self._stream is None else hidden[self._stream]
@@ -85,11 +89,47 @@ class Network:
         hint = "leave out the `answer` setting"
         raise UserError(f"{self.name}'s output layer has another width than its blocks", hint)
 
+    def watching(self, layer: int, visit: Callable[[Any], Any]) -> AbstractContextManager[Any]:
+        """Calls `visit` on a block's output, or for -1 on the first block's input."""
+        if layer < 0:
+            return _on_input(self.blocks[0], visit)
+        return _on_output(self.blocks[layer], visit)
+
     @contextmanager
-    def watching(self, layer: int, visit: Callable[[Any], Any]) -> Iterator[None]:
-        """Calls `visit` on a block's output, which it may replace by returning another."""
-        with self.blocks[layer].register_forward_hook(lambda _, __, output: visit(output)):
+    def tapping(
+        self, site: Site, shape: torch.Size, visit: Callable[[Tensor], None], *, changes: bool
+    ) -> Iterator[None]:
+        """Calls `visit` on a site's vectors, (tokens, width), for inputs of that `shape`.
+
+        With `changes`, it may write into them.
+        """
+        tap, visits = None, []
+        if site.part in ("residual", "embeddings"):
+            module, is_input = self.blocks[max(0, site.layer)], site.layer < 0
+        else:
+            tap = ANATOMIES[self._config.model_type].tap(site, self.extents)
+            module = dict(self.blocks[site.layer].named_modules()).get(tap.module, nn.Identity())
+            is_input = tap.side == "input"
+
+        def through(carried: Any) -> Any:
+            hidden = hidden_of(carried)
+            if changes:
+                hidden = hidden.clone(memory_format=torch.contiguous_format)
+                carried = with_hidden(carried, hidden)
+            if tap is None:
+                visit(self._residual(carried, shape).flatten(0, 1))
+            elif hidden.numel() == shape.numel() * tap.width:
+                visit(hidden.reshape(-1, tap.width)[:, tap.columns])
+            else:
+                raise self.refusal(f"has `{site.name}` in another shape than it states")
+            visits.append(site)
+            return carried
+
+        with _on_input(module, through) if is_input else _on_output(module, through):
             yield
+        if len(visits) != 1:
+            never = f"never reaches `{site.name}` of its block {site.layer}"
+            raise self.refusal("runs a block more than once" if visits else never)
 
     @contextmanager
     def resuming(self, layer: int, output: Any) -> Iterator[None]:
@@ -116,6 +156,9 @@ class Network:
         The rows are picked inside the model's own forward pass, so that whatever it does to its
         logits (Gemma caps them, Granite scales them) still applies.
         """
+        if not isinstance(self.head, nn.Linear):
+            hint = "leave out `answer`, or name a model that was saved with its output layer"
+            raise UserError(f"{self.name} has no output layer, and so gives no answers", hint)
         whole = self.head.forward
 
         def head(hidden: Tensor) -> Tensor:
@@ -148,6 +191,19 @@ class Network:
             return self.module(**inputs)
         finally:
             self._config._attn_implementation = usual
+
+
+def _on_output(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:
+    return module.register_forward_hook(lambda _, __, output: change(output))
+
+
+def _on_input(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:
+    def hook(_: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if args:
+            return (change(args[0]), *args[1:]), named
+        return args, named | {"hidden_states": change(named["hidden_states"])}
+
+    return module.register_forward_pre_hook(hook, with_kwargs=True)
 
 
 def _long_rope_boundary(config: Any) -> int:

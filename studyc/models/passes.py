@@ -16,6 +16,7 @@ from studyc.errors import UserError
 from studyc.models.layouts import TokenBatch
 from studyc.models.network import Network, hidden_of, with_hidden
 from studyc.models.queries import Edit, Query, Score
+from studyc.models.spans import Spans
 
 _PRECISION_HINT = "set the model's `dtype` to bfloat16 or float32"
 
@@ -53,22 +54,25 @@ class Pass:
         flat = [slots[position] for slots, wanted in pairs for position in wanted]
         return torch.tensor(flat, dtype=torch.long, device=self._network.device)
 
+    def spans(self, wanted: Iterable[Iterable[range]]) -> Spans:
+        """Some runs of tokens of each member."""
+        pairs = zip(self._batch.slots, wanted, strict=True)
+        runs = [[slots[at] for at in span] for slots, spans in pairs for span in spans]
+        return Spans.of(runs, self._network.device)
+
     @contextmanager
-    def reading(self, sites: Iterable[Site], slots: Tensor) -> Iterator[dict[Site, Tensor]]:
-        """Fills a dict with the sites' activations at `slots`, (slots, width) in float32."""
+    def reading(self, sites: Iterable[Site], spans: Spans) -> Iterator[dict[Site, Tensor]]:
+        """Fills a dict with the sites' activations, (spans, width) in float32."""
         found: dict[Site, Tensor] = {}
 
-        def keep(site: Site, output: Any) -> None:
-            if site in found:
-                raise self._network.refusal("runs a block more than once")
-            hidden = self._residual(output).flatten(0, 1)
-            found[site] = hidden[slots.to(hidden.device)].float().to(self._network.device)
+        def keep(site: Site, vectors: Tensor) -> None:
+            found[site] = spans.means(vectors).to(self._network.device)
             if not found[site].sum().isfinite():
                 raise UserError(f"the activations of layer {site.layer} overflow", _PRECISION_HINT)
 
         with ExitStack() as stack:
             for site in sites:
-                stack.enter_context(self._network.watching(site.layer, partial(keep, site)))
+                stack.enter_context(self._tapping(site, partial(keep, site), changes=False))
             yield found
 
     @contextmanager
@@ -80,7 +84,8 @@ class Pass:
 
         with ExitStack() as stack:
             for layer in layers if self._batch.prefix is not None else ():
-                stack.enter_context(self._network.watching(layer, partial(keep, layer)))
+                if layer >= 0:
+                    stack.enter_context(self._network.watching(layer, partial(keep, layer)))
             yield
 
     def editing(self, edit: Edit) -> AbstractContextManager[None]:
@@ -100,25 +105,25 @@ class Pass:
 
     @contextmanager
     def _changing(self, changes: Mapping[Site, Callable[[Tensor], Tensor]]) -> Iterator[None]:
-        def apply(site: Site, output: Any) -> Any:
-            hidden = hidden_of(output).clone(memory_format=torch.contiguous_format)
-            flat, at = self._residual(hidden).flatten(0, 1), self._positions.to(hidden.device)
-            flat[at] = changes[site](flat[at].float()).to(flat.dtype)
-            return with_hidden(output, hidden)
+        def apply(site: Site, vectors: Tensor) -> None:
+            self.positions.move(vectors, changes[site])
 
         with ExitStack() as stack:
-            if (first := min(changes).layer) in self._outputs:
+            if (first := min(site.settled for site in changes)) in self._outputs:
                 stack.enter_context(self._network.resuming(first, self._outputs[first]))
             for site in changes:
-                stack.enter_context(self._network.watching(site.layer, partial(apply, site)))
+                stack.enter_context(self._tapping(site, partial(apply, site), changes=True))
             yield
 
-    def _residual(self, output: Any) -> Tensor:
-        return self._network.residual(output, self._inputs["input_ids"].shape)
+    def _tapping(
+        self, site: Site, visit: Callable[[Tensor], None], *, changes: bool
+    ) -> AbstractContextManager[None]:
+        return self._network.tapping(site, self._inputs["input_ids"].shape, visit, changes=changes)
 
     @cached_property
-    def _positions(self) -> Tensor:
-        return self.slots(query.positions for query in self._queries)
+    def positions(self) -> Spans:
+        """Those of every member's query, in order."""
+        return self.spans(query.spans for query in self._queries)
 
     @cached_property
     def _scored(self) -> Tensor:

@@ -12,25 +12,31 @@ from studyc.core.sites import Site
 Tokens: TypeAlias = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Query:
     """A context, and the tokens that should follow it, which are teacher-forced."""
 
     context: Tokens
     targets: Tokens = ()
-    positions: tuple[int, ...] = ()
-    """The positions to read, or the one to edit."""
+    positions: tuple[int | range, ...] = ()
+    """The positions to read, or the one to edit. A range stands for its tokens' mean."""
     look_past: bool = False
     """Also predict the token after the targets."""
+    mask: int | None = None
+    """Where in the context an encoder predicts its one target."""
 
     @property
     def tokens(self) -> Tokens:
         return self.context + (self.targets if self.look_past else self.targets[:-1])
 
     @property
+    def spans(self) -> list[range]:
+        return [at if isinstance(at, range) else range(at, at + 1) for at in self.positions]
+
+    @property
     def scored(self) -> range:
         """The positions whose predictions are wanted."""
-        start = len(self.context) - 1
+        start = len(self.context) - 1 if self.mask is None else self.mask
         return range(start, start + len(self.targets) + self.look_past)
 
 

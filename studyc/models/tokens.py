@@ -1,61 +1,22 @@
 """Turns prompts and answers into tokens. Text is always tokenised whole, never in pieces."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice, takewhile
-from typing import Any, Literal
+from itertools import islice, repeat, takewhile
+from typing import Any
 
 from studyc.errors import UserError
 from studyc.models.adapters import adapter_of
 from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
+from studyc.models.encoded import Encoded, Merge, Tokenised
 from studyc.models.queries import Query, Tokens
 from studyc.models.spelling import begins_a_letter, is_in_word, spellings
 
-Merge = Literal["space", "text"]
-
-NO_TOKEN = -1
-"""The position of a field that is empty."""
+Offsets = Sequence[Sequence[int]]
+"""Where each field of one prompt starts and ends, in characters."""
 _AT_ONCE = 4096  # texts; the tokenizer's own records take many times their size
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """One example as a model sees it."""
-
-    prompt: Tokens
-    fields: tuple[int, ...]
-    """The position of each field's last token."""
-    answer: Tokens = ()
-    respelled: Tokens = ()
-    """The answer with its leading space toggled, which the model is free to prefer."""
-    merge: Merge | None = None
-    """What an answer's first token swallowed from the prompt, when tokenised together."""
-    others: tuple[Tokens, ...] = ()
-    """The other correct answers: two entries for each, as `answer` and `respelled` are."""
-
-    @property
-    def candidates(self) -> tuple[Tokens, ...]:
-        """Every way to be correct. Some entries are empty."""
-        return self.answer, self.respelled, *self.others
-
-    def answering(self, candidate: int) -> "Encoded":
-        return replace(self, answer=self.candidates[candidate], respelled=(), others=())
-
-
-@dataclass(frozen=True)
-class _Text:
-    tokens: Tokens
-    spans: list[tuple[int, int]]
-
-    def cut_at(self, offset: int) -> "_Text | None":
-        """The tokens before an offset, if some follow it and none lies across it."""
-        count = sum(end <= offset and start < offset for start, end in self.spans)
-        if 0 < count < len(self.spans) and self.spans[count - 1][1] == offset:
-            return _Text(self.tokens[:count], self.spans[:count])
-        return None
 
 
 class Tokenizer:
@@ -69,25 +30,27 @@ class Tokenizer:
         added = takewhile(bool, sample["special_tokens_mask"])
         self._start: Tokens = tuple(sample["input_ids"][: len(list(added))])
         """What the tokenizer puts before a text, whatever it calls that."""
+        added = takewhile(bool, reversed(sample["special_tokens_mask"]))
+        self._end: Tokens = tuple(sample["input_ids"][::-1][: len(list(added))][::-1])
         self._extensions: dict[tuple[Tokens, int], bool] = {}
 
     def encode(
         self,
         prompts: Sequence[str],
-        field_ends: Mapping[str, Sequence[int]],
+        fields: Iterable[Offsets] | None,
         answers: Sequence[str | Sequence[str]] | None,
         *,
         exact: bool = False,
         chat: Chat | bool | None = None,
         bos: bool | None = None,
     ) -> list[Encoded]:
-        """Each of `answers` is a text, or several of which any is correct."""
+        """For a causal model. Each of `answers` is a text, or several of which any is correct."""
         texts, shifts = list(prompts), [0] * len(prompts)
         if chat:
             texts, shifts = (Chat() if chat is True else chat).apply(self._inner, prompts)
         elif bos is None and self._start:
             bos = True
-        members = [[a] if isinstance(a, str) else a for a in answers or [()] * len(texts)]
+        members = _members(answers, len(texts))
         spelled = [
             [way for answer in own for way in spellings(text, answer, exact=exact)]
             for text, own in zip(texts, members, strict=True)
@@ -95,18 +58,17 @@ class Tokenizer:
         joints = self._tokenised(t + way for t, w in zip(texts, spelled, strict=True) for way in w)
 
         encoded = []
-        for i, alone in enumerate(self._tokenised(iter(texts))):
+        pairs = zip(self._tokenised(iter(texts)), fields or repeat(()), strict=False)
+        for i, (alone, offsets) in enumerate(pairs):
             together = list(islice(joints, len(spelled[i])))
             cuts = (self._prompt_in(joint, texts[i], alone) for joint in together[::2])
             own, merge = min(cuts, key=lambda cut: cut[0].spans[-1:], default=(alone, None))
             if not (prompt := self._with_start(own.tokens, bos)):
                 raise UserError(f"the prompt {prompts[i]!r} has no tokens")
             added = len(prompt) - len(own.tokens)
-            fields = tuple(
-                max(0, _last_before(own.spans, shifts[i] + ends[i]) + added)
-                if ends[i]
-                else NO_TOKEN
-                for ends in field_ends.values()
+            whole, *parts = (
+                own.covering(shifts[i] + start, shifts[i] + end, added)
+                for start, end in ((0, len(prompts[i])), *offsets)
             )
             candidates: list[Tokens] = []
             for way, *pair in zip(spelled[i][::2], together[::2], together[1::2], strict=True):
@@ -115,8 +77,57 @@ class Tokenizer:
                     likely, other, merge = self._alone(way), (), "text"
                 candidates += [likely, other if other[:1] != likely[:1] else ()]
             answer, respelled, *others = candidates or [(), ()]
-            encoded.append(Encoded(prompt, fields, answer, respelled, merge, tuple(others)))
+            encoded.append(
+                Encoded(prompt, tuple(parts), whole, answer, respelled, merge, tuple(others))
+            )
         return encoded
+
+    def encode_masked(
+        self,
+        prompts: Sequence[str],
+        fields: Iterable[Offsets],
+        answers: Sequence[str | Sequence[str]] | None,
+        *,
+        mask: int | None,
+        bos: bool | None = None,
+    ) -> list[Encoded]:
+        """For an encoder. The field at the index `mask` becomes its mask token."""
+        token, offsets = self._inner.mask_token, list(fields)
+        if mask is not None and token is None:
+            raise UserError(f"`{self._source}` has no mask token", "remove `{mask}`")
+        texts, members = list(prompts), _members(answers, len(prompts))
+        for i in range(len(texts) if mask is not None else 0):
+            texts[i], offsets[i] = _filled(prompts[i], offsets[i], mask or 0, token)
+        encoded, opening = [], () if bos is False else self._start
+        for text, own, places, listed in zip(
+            texts, self._tokenised(iter(texts)), offsets, members, strict=True
+        ):
+            if not own.tokens:
+                raise UserError(f"the prompt {text!r} has no tokens")
+            parts = tuple(own.covering(start, end, len(opening)) for start, end in places)
+            prompt = opening + own.tokens + self._end
+            at = None if mask is None else parts[mask][-1]
+            found = [self._at_mask(*_filled(text, places, mask or 0, a), mask or 0) for a in listed]
+            found = [tokens for tokens in found if len(tokens) == 1] or found
+            answer, _, *others = [each for tokens in found for each in (tokens, ())] or [(), ()]
+            whole = range(len(opening), len(opening) + len(own.tokens))
+            encoded.append(
+                Encoded(prompt, parts, whole, answer, (), None, tuple(others), False, at)
+            )
+        return encoded
+
+    def _at_mask(self, text: str, offsets: Offsets, mask: int) -> Tokens:
+        """An answer's tokens where it stands in place of the mask."""
+        [whole], (start, end) = self._tokenised(iter([text])), offsets[mask]
+        own = whole.covering(start, end)
+        tokens, spans = whole.tokens[own.start : own.stop], whole.spans[own.start : own.stop]
+        if not tokens or self._inner.unk_token_id in tokens:
+            message = f"`{self._source}` has no tokens for the answer {text[start:end]!r}"
+            raise UserError(message, "leave it out with `where`")
+        if text[spans[0][0] : spans[-1][1]].strip() != text[start:end].strip():
+            message = f"in {text[:60]!r}, the answer shares a token with what stands beside it"
+            raise UserError(message, "put spaces around `{mask}`")
+        return tokens
 
     def unread_options(self, chat: Chat) -> list[str]:
         return chat.unread_options(self._inner)
@@ -156,7 +167,9 @@ class Tokenizer:
         alphabet = {character: byte for byte, character in bytes_to_unicode().items()}
         return bytes(alphabet[character] for character in takewhile(alphabet.__contains__, piece))
 
-    def _prompt_in(self, joint: _Text, text: str, alone: _Text) -> tuple[_Text, Merge | None]:
+    def _prompt_in(
+        self, joint: Tokenised, text: str, alone: Tokenised
+    ) -> tuple[Tokenised, Merge | None]:
         """The prompt's tokens as they are before its answer.
 
         GPT-2 has one token for a blank line at the end of a text, but two where a word follows.
@@ -188,11 +201,13 @@ class Tokenizer:
     def _ids(self, text: str) -> Tokens:
         return next(self._tokenised(iter([text]))).tokens
 
-    def _tokenised(self, texts: Iterator[str]) -> Iterator[_Text]:
+    def _tokenised(self, texts: Iterator[str]) -> Iterator[Tokenised]:
         options: dict[str, Any] = {"add_special_tokens": False, "return_offsets_mapping": True}
         while some := list(islice(texts, _AT_ONCE)):
-            batch = self._inner(some, verbose=False, **options)
-            yield from map(_Text, map(tuple, batch.input_ids), batch.offset_mapping)
+            distinct = list(dict.fromkeys(some))  # each word of a sentence brings the sentence
+            batch = self._inner(distinct, verbose=False, **options)
+            found = map(Tokenised, map(tuple, batch.input_ids), batch.offset_mapping)
+            yield from map(dict(zip(distinct, found, strict=True)).__getitem__, some)
 
 
 @lru_cache(maxsize=4)
@@ -204,5 +219,13 @@ def _after(prefix: Tokens, tokens: Tokens) -> Tokens:
     return tokens[len(prefix) :] if tokens[: len(prefix)] == prefix else ()
 
 
-def _last_before(spans: list[tuple[int, int]], end: int) -> int:
-    return max((index for index, (start, _) in enumerate(spans) if start < end), default=0)
+def _members(answers: Sequence[str | Sequence[str]] | None, count: int) -> list[Sequence[str]]:
+    return [[each] if isinstance(each, str) else each for each in answers or [()] * count]
+
+
+def _filled(text: str, offsets: Offsets, field: int, filling: str) -> tuple[str, Offsets]:
+    """With another text in one field."""
+    start, end = offsets[field]
+    gain = len(filling) - (end - start)
+    later = [(a + gain, b + gain) for a, b in offsets[field + 1 :]]
+    return text[:start] + filling + text[end:], [*offsets[:field], (start, end + gain), *later]

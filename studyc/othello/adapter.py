@@ -35,6 +35,11 @@ class OthelloGpt(ModelAdapter):
         hint = "keep tasks with a prompt from it with `tasks`"
         raise UserError(f"`{checkpoint.source}` reads moves of Othello, and no text", hint)
 
+    def configuration(self, checkpoint: Checkpoint) -> Any:
+        from .gpt import load_file
+
+        return load_file(Path(str(checkpoint.file))).config
+
     def count_parameters(self, checkpoint: Checkpoint) -> int:
         return Path(str(checkpoint.file)).stat().st_size // 4
 

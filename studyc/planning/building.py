@@ -33,7 +33,9 @@ def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
 
 
 def _model_row(model: ResolvedModel) -> Row:
-    origin, row = model.origin, {"model": model.label, "layers": list(model.layers)}
+    origin = model.origin
+    untrained = isinstance(origin, Weights) and origin.drawn_from is not None
+    row = {"model": model.label, "layers": list(model.layers), "untrained": untrained}
     if isinstance(origin, RandomCode):
         return row | {
             "source": "random coding",
@@ -42,8 +44,8 @@ def _model_row(model: ResolvedModel) -> Row:
         }
     if not isinstance(origin, Weights):
         return row | {
-            "source": origin.path.name,
-            "revision": origin.revision,
+            "source": ", ".join(file.path.name for file in model.files.values()),
+            "revision": ", ".join(file.revision for file in model.files.values()),
             "width": origin.width,
         }
     checkpoint = origin.checkpoint

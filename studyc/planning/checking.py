@@ -7,7 +7,7 @@ from typing import Any
 
 from studyc.data.dataset import Dataset, build_dataset
 from studyc.data.streams import Stream
-from studyc.errors import listing
+from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
 from studyc.spec.diagnostics import Findings
 from studyc.spec.loading import StudyFile, load_study
@@ -36,14 +36,17 @@ class CheckedStudy:
         ]
 
 
-def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
-    """Raises a `StudyError` that holds every error found."""
+def check_study(source: Path | Mapping[str, Any], *, download: bool = True) -> CheckedStudy:
+    """Raises a `StudyError` that holds every error found.
+
+    Without `download`, a task whose file is not at hand has no dataset.
+    """
     file = load_study(source)
     study, findings = file.study, file.findings
     datasets, streams = {}, {}
     for name, task in study.tasks.items():
         if task.examples.stream is None:
-            if dataset := build_dataset(study, name, findings):
+            if dataset := build_dataset(study, name, findings, download=download):
                 datasets[name] = dataset
         elif stream := task.examples.stream.open(study, name, findings):
             streams[name] = stream
@@ -59,13 +62,8 @@ def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
                     findings.error(("models", name, "synthetic", "concept"), message)
         elif model.layers is not None:
             _check_edited_layers(study, name, model.layers, findings)
-        stored = model.activations is not None and Path(model.activations).is_file()
-        if stored and len(tasks) == 1 and tasks[0] in datasets:
-            with findings.reporting(("models", name, "activations")):
-                shapes = checked_shapes(
-                    Path(str(model.activations)), datasets[tasks[0]].source_rows
-                )
-                check_layers(study, name, sorted(map(int, shapes)), findings)
+        if model.activations is not None:
+            _check_stored(study, name, datasets, findings)
     findings.raise_errors()
 
     for name, probe in study.probes.items():
@@ -73,10 +71,27 @@ def check_study(source: Path | Mapping[str, Any]) -> CheckedStudy:
             hint = "its `models`, `tasks` and `concepts` must have something in common"
             findings.error(("probes", name), "this probe has no cells", hint, at_key=True)
     checked = CheckedStudy(file, datasets, streams)
-    for name, analysis in study.analyses:
+    for name, analysis in study.analyses if len(datasets | streams) == len(study.tasks) else ():
         analysis.check_examples(name, checked)
     findings.raise_errors()
     return checked
+
+
+def _check_stored(
+    study: Study, name: str, datasets: dict[str, Dataset], findings: Findings
+) -> None:
+    model, at, widths = study.models[name], ("models", name, "activations"), {}
+    tasks, by_task = study.tasks_of(name), isinstance(model.activations, dict)
+    for task in tasks if by_task or len(tasks) == 1 else ():
+        if task in datasets and (path := Path(str(model.stored_for(task)))).is_file():
+            with findings.reporting((*at, task) if by_task else at):
+                shapes = checked_shapes(path, datasets[task].source_rows)
+                check_layers(study, name, sorted(map(int, shapes)), findings)
+                read = {int(layer): shape[1] for layer, shape in shapes.items()}
+                widths[task] = {layer: read.get(layer) for layer in model.layers or read}
+                if widths[task] != widths[first := next(iter(widths))]:
+                    message = f"{path} has other layers or widths than the file of `{first}`"
+                    raise UserError(message, "store them alike, or list common ones in `layers`")
 
 
 def check_layers(study: Study, model: str, available: list[int], findings: Findings) -> None:

@@ -32,11 +32,12 @@ class Footprint:
 def estimate(
     checked: CheckedStudy, models: list[ResolvedModel], steps: Sequence[Step]
 ) -> Footprint:
-    widths = {model.label: model.width for model in models}
+    by_label = {model.label: model for model in models}
     least, rest, largest = 0, _DATABASE_AND_REPORT + len(steps) * _STEP, 0
     held: dict[Batch, dict[object, int]] = defaultdict(dict)
     for step in steps:
-        width = widths.get(str(step.about.get("model")), 0)
+        model = by_label.get(str(step.about.get("model")))
+        width = model.width_at(str(step.about.get("site", "residual"))) if model else 0
         dataset = checked.datasets.get(str(step.about.get("task")))
         examples = len(dataset.table.rows) if dataset else 0
         cost = step.cost(examples, width)

@@ -1,14 +1,18 @@
 """Resolves each model of a study to exact files, layers and a precision."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from studyc.core.sites import Extent, Site, part_of
 from studyc.errors import UserError
 from studyc.models.adapters import locate
 from studyc.models.checkpoints import Checkpoint, Unreachable, Weights
 from studyc.models.devices import Hardware
 from studyc.models.stored import StoredActivations, open_stored
+from studyc.planning.abilities import check_abilities
 from studyc.planning.checking import CheckedStudy, check_layers
+from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import KeyPath
 from studyc.spec.sizes import check_cells
 from studyc.steps.synthetic import RandomCode
@@ -24,11 +28,25 @@ class ResolvedModel:
     layers: tuple[int, ...]
     origin: Weights | StoredActivations | RandomCode
     reachable: bool = True
+    files: Mapping[str, StoredActivations] = field(default_factory=dict, compare=False)
+    """Stored activations by task. `origin` is the first."""
 
     @property
-    def width(self) -> int:
-        origin = self.origin
-        return origin.checkpoint.width if isinstance(origin, Weights) else origin.width
+    def extents(self) -> Mapping[str, Extent]:
+        if isinstance(self.origin, Weights):
+            return self.origin.checkpoint.extents
+        return {"residual": Extent(1, self.origin.width)}
+
+    @property
+    def is_encoder(self) -> bool:
+        return isinstance(self.origin, Weights) and self.origin.checkpoint.is_encoder
+
+    def sites_of(self, probe: Probe) -> list[Site]:
+        return probe.sites_among(self.layers, self.extents)
+
+    def width_at(self, site: str = "residual") -> int:
+        """0 if it is not known."""
+        return self.extents.get(part_of(site), Extent(1, 0)).width
 
 
 def resolve_models(
@@ -51,7 +69,7 @@ def resolve_models(
                 resolved = _stand_in(name, str(model.source), model.layers or (), model.dtype)
             models.append(replace(resolved, label=label))
     findings.raise_errors()
-    check_cells(study, findings, {resolved.name: resolved.layers for resolved in models})
+    check_cells(study, findings, {each.name: (each.layers, each.extents) for each in models})
     return models
 
 
@@ -64,9 +82,12 @@ def _resolve(
             name, name, (0,), RandomCode(model.synthetic.width, checked.study.seed)
         )
     if model.source is None:
-        dataset = checked.datasets[checked.study.tasks_of(name)[0]]
-        stored = open_stored(Path(str(model.activations)), dataset.source_rows)
-        return ResolvedModel(name, name, model.layers or tuple(stored.names), stored)
+        files = {
+            task: open_stored(Path(str(model.stored_for(task))), checked.datasets[task].source_rows)
+            for task in checked.study.tasks_of(name)
+        }
+        first = next(iter(files.values()))
+        return ResolvedModel(name, name, model.layers or tuple(first.names), first, files=files)
 
     path = checked.file.resolve(model.source)
     checkpoint = locate(path if path.exists() else model.source, revision, trusted=trusted)
@@ -78,8 +99,10 @@ def _resolve(
             raise UserError(message, f"{need}; `tasks` keeps a model from a task")
     every = list(range(checkpoint.n_layers))
     check_layers(checked.study, name, every, checked.file.findings)
+    check_abilities(checked, name, checkpoint)
     dtype = hardware.dtype(model.dtype, checkpoint.saved_dtype)
-    return ResolvedModel(name, name, model.layers or tuple(every), Weights(checkpoint, dtype))
+    weights = Weights(checkpoint, dtype, checked.study.seed if model.untrained else None)
+    return ResolvedModel(name, name, model.layers or tuple(every), weights)
 
 
 def _stand_in(name: str, source: str, layers: tuple[int, ...], dtype: str) -> ResolvedModel:

@@ -21,11 +21,12 @@ from studyc.spec.fields import Setting
 from studyc.steps.capture import Capture, Grade
 from studyc.steps.concept import StoreConcept, StoreUnits
 from studyc.steps.editors import Fitted
+from studyc.steps.positions import Position
 from studyc.steps.selection import Keep, Select
-from studyc.steps.splits import DrawSplit, Prefixes
+from studyc.steps.splits import DrawSplit, Identities
 from studyc.steps.stored import Import
 from studyc.steps.synthetic import Synthesize
-from studyc.steps.tokenize import Position, Tokenize
+from studyc.steps.tokenize import Tokenize
 from studyc.steps.unembedding import Unembedding
 from studyc.steps.views import CellData, View
 
@@ -114,7 +115,7 @@ class Planner:
     def cells(self, name: str, probe: Probe) -> Iterator[Cell]:
         """Adds a probe's rows to the table `cells`."""
         for point, concept in self.targets(probe):
-            for site in probe.sites_among(point.model.layers):
+            for site in point.model.sites_of(probe):
                 labels = point.cell_labels(site, name, concept)
                 yield Cell(self.draft.number("cells", "cell", labels), labels, point, site, concept)
 
@@ -134,8 +135,8 @@ class Planner:
         options = {"coding": coding, "size": f"{len(coding.codes):,} examples"}
         return self.draft.share(StoreConcept, {"task": task, "concept": name}, lambda: options)
 
-    def size(self, point: ReadPoint) -> str:
-        width = point.model.width
+    def size(self, point: ReadPoint, site: Site) -> str:
+        width = point.model.width_at(site.name)
         if point.task in self.streams:
             count = sum(self.streams[point.task].sizes.values())
             return f"{count:,} {self.study.tasks[point.task].examples.noun}"
@@ -149,8 +150,8 @@ class Planner:
         task = self.study.tasks[point.task]
         return task.answer is not None and task.match == "whole"
 
-    def prefixes(self, point: ReadPoint) -> Prefixes:
-        return Prefixes(**self._position_inputs(point))
+    def identities(self, point: ReadPoint) -> Identities:
+        return Identities(**self._position_inputs(point))
 
     def units(self, task: str, concept: str) -> StoreUnits | None:
         unit = self.datasets[task].units[concept]
@@ -171,7 +172,7 @@ class Planner:
             DrawSplit,
             about,
             lambda: {
-                "source": self.prefixes(point) if has_tokens else self._stored(point, site),
+                "source": self.identities(point) if has_tokens else self._stored(point, site),
                 "rows": tuple(dataset.table.rows),
                 "groups": grouping.groups,
                 "strata": grouping.strata,
@@ -195,22 +196,33 @@ class Planner:
         first = next(self.points(point.model.name, point.task)).read_at
         return self.split(replace(point, read_at=first), Site(point.model.layers[0]))
 
+    def activations(self, point: ReadPoint, site: Site) -> Step:
+        """Of every example, kept or not."""
+        if not isinstance(point.model.origin, Weights):
+            return self._stored(point, site)
+        where = {"position": self.position(point), "site": site, "size": self.size(point, site)}
+        about = {**point.labels, **site.labels}
+        return self.draft.share(Capture, about, lambda: self._forward_inputs(point) | where)
+
+    def position(self, point: ReadPoint) -> Position:
+        return Position.parse(point.read_at, self.datasets[point.task].prompts[point.prompt])
+
     def _stored(self, point: ReadPoint, site: Site) -> Step:
         origin, dataset = point.model.origin, self.datasets[point.task]
-        about, size = {**point.labels, **site.labels}, {"size": self.size(point)}
+        about, size = {**point.labels, **site.labels}, {"size": self.size(point, site)}
         if (synthetic := self.study.models[point.model.name].synthetic) is not None:
             target = dataset.target(synthetic.concept, binned=True)
             return self.draft.share(
                 Synthesize, about, lambda: {"code": origin, "target": target} | size
             )
+        file = point.model.files[point.task]
         return self.draft.share(
             Import,
             about,
-            lambda: {"file": origin, "layer": site.layer, "rows": tuple(dataset.table.rows)} | size,
+            lambda: {"file": file, "layer": site.layer, "rows": tuple(dataset.table.rows)} | size,
         )
 
     def _view(self, point: ReadPoint, site: Site, setting: Setting) -> View:
-        about = {**point.labels, **site.labels}
         if not isinstance(point.model.origin, Weights):
             table = self.datasets[point.task].stored
             options = {
@@ -230,8 +242,7 @@ class Planner:
                 **self._position_inputs(point),
             },
         )
-        where = {"position": selection.position, "site": site, "size": self.size(point)}
-        capture = self.draft.share(Capture, about, lambda: self._forward_inputs(point) | where)
+        capture = self.activations(point, site)
         if setting != "answer":
             return View(capture, selection, setting)
         unembedding = self.draft.share(
@@ -273,6 +284,8 @@ class Planner:
         ]
         keep = task.keep or ("all" if task.answer is None else "correct")
         graded = {"all": [], "correct": [point], "correct_in_all": everywhere}[keep]
+        at_mask = point.model.is_encoder and task.answer is not None  # which holds one token
+        single = everywhere if task.single_token else [point] * at_mask
         return self.draft.share(
             Keep,
             point.prompt_labels,
@@ -282,9 +295,7 @@ class Planner:
                 "answers": dataset.answers,
                 "grade": self._grade(point),
                 "correct_in": tuple(map(self._grade, graded)),
-                "single_token_in": tuple(
-                    map(self._tokens, everywhere if task.single_token else ())
-                ),
+                "single_token_in": tuple(map(self._tokens, single)),
                 "split": self._listed_split(point),
                 "size": self._count(point),
             },
@@ -295,12 +306,8 @@ class Planner:
         return {"weights": weights, "tokens": self._tokens(point), "whole": self.whole(point)}
 
     def _position_inputs(self, point: ReadPoint) -> dict[str, Any]:
-        tokens = self._tokens(point)
-        return {
-            "tokens": tokens,
-            "grade": self._grade(point),
-            "position": Position.parse(point.read_at, tokens),
-        }
+        tokens, position = self._tokens(point), self.position(point)
+        return {"tokens": tokens, "grade": self._grade(point), "position": position}
 
     def _count(self, point: ReadPoint) -> str:
         return f"{len(self.datasets[point.task].table.rows):,} examples"

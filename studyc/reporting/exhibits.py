@@ -22,7 +22,7 @@ SUFFIXES |= {"svg": "svg", "pdf": "pdf", "png": "png", "vega-lite": "vl.json"}
 
 Spec = dict[str, Any]
 
-_UNSAID = (("prompt", "default"), ("read_at", "last"), ("read_at", "stored"))
+_UNSAID = (("prompt", "default"), ("read_at", "last"), ("read_at", "stored"), ("site", "residual"))
 _SYMBOLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
 _SYMBOLS |= dict.fromkeys((0xFFFE, 0xFFFF), 0xFFFD)
 _OFFLINE: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}

@@ -97,8 +97,10 @@ def _views_of_tables(connection: DuckDBPyConnection) -> str:
             if key in columns and table.name != keyed:
                 source = f"({keyed} JOIN {source} USING (run_id, {key}))"
                 columns += connection.table(keyed).columns
+        # A cell's `site` goes last, so that the released columns keep their places.
+        shown = "* EXCLUDE (run_id, site), site" if source != table.name else "* EXCLUDE (run_id)"
         script += (
-            f"-- {table.about}\nCREATE VIEW main.{name} AS SELECT * EXCLUDE (run_id) "
+            f"-- {table.about}\nCREATE VIEW main.{name} AS SELECT {shown} "
             f"FROM {source} WHERE run_id = {_SHOWN_ID};\n"
         )
     return script

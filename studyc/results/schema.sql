@@ -37,10 +37,11 @@ CREATE TABLE history.cells (
     task VARCHAR, -- The task's name.
     prompt VARCHAR, -- The prompt variant's name, or default.
     read_at VARCHAR, -- The position read, or stored for activations from a file or a random code.
-    layer INTEGER, -- The block whose output is read, from 0.
+    layer INTEGER, -- The block that is read, from 0; -1 for the embeddings.
     setting VARCHAR, -- raw, answer or norm.
     probe VARCHAR, -- The probe's name.
-    concept VARCHAR -- The concept's name.
+    concept VARCHAR, -- The concept's name.
+    site VARCHAR -- What is read in that block: residual, embeddings, attention, mlp, neurons, head:N, query:N, key:N or value:N.
 );
 
 -- The models, resolved.
@@ -51,8 +52,9 @@ CREATE TABLE history.models (
     revision VARCHAR, -- The commit on the hub, or a digest of the local files.
     dtype VARCHAR,
     n_layers INTEGER, -- Blocks in the model.
-    width INTEGER, -- The size of an activation.
-    layers INTEGER[] -- The layers that the study lists.
+    width INTEGER, -- The size of the residual stream.
+    layers INTEGER[], -- The layers that the study lists.
+    untrained BOOLEAN -- Whether its weights were drawn from the seed.
 );
 
 -- The concepts of each task.
@@ -115,7 +117,8 @@ CREATE TABLE history.splits (
     read_at VARCHAR,
     layer INTEGER, -- NULL but for stored activations, whose repeats can differ by layer.
     example INTEGER,
-    split VARCHAR -- train, validation or test.
+    split VARCHAR, -- train, validation or test.
+    site VARCHAR -- NULL where the layer is.
 );
 
 -- The split of each concept whose unit calls for one of its own. Its probes use this, and not splits.
@@ -128,7 +131,8 @@ CREATE TABLE history.concept_splits (
     layer INTEGER, -- NULL but for stored activations, whose repeats can differ by layer.
     concept VARCHAR,
     example INTEGER,
-    split VARCHAR -- train, validation or test.
+    split VARCHAR, -- train, validation or test.
+    site VARCHAR -- NULL where the layer is.
 );
 
 -- The first example of each prompt, as each model's tokens.
@@ -151,7 +155,8 @@ CREATE TABLE history.passes (
     read_at VARCHAR,
     layer INTEGER,
     path VARCHAR, -- How the model was run: packed as prefix trees, resumed at the edit, plain in padded batches, or a single prompt at a time.
-    device VARCHAR
+    device VARCHAR,
+    site VARCHAR
 );
 
 -- What the run found worth a warning.

@@ -16,3 +16,7 @@ ORDER BY ALL;
 
 CREATE MACRO widths_of(role_dim, row_dim, column_dim, filler_dim) AS
     nullif(concat_ws(' × ', role_dim, row_dim, column_dim, filler_dim), '');
+
+-- A site in words, such as `layer 8` or `layer 9, head:6`.
+CREATE MACRO site_text(layer, site) AS
+    CASE WHEN layer < 0 THEN site ELSE concat('layer ', layer, ', ' || nullif(site, 'residual')) END;

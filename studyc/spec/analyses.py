@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
 
-from studyc.core.sites import Site
+from studyc.core.sites import Extent, Site, sites_named
 from studyc.spec.concept import BINS_HINT, Concept
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import Layers, Names, Section
+from studyc.spec.fields import Layers, Names, Section, Sites
 
 if TYPE_CHECKING:
+    from studyc.models.checkpoints import Checkpoint
     from studyc.planning.checking import CheckedStudy
     from studyc.planning.planner import Fit, Planner
     from studyc.spec.study import Study
@@ -36,6 +37,13 @@ class Analysis(Section):
     def check_examples(self, name: str, checked: CheckedStudy) -> None:
         """Reports what the examples say against it, in a study that has no other error."""
 
+    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
+        """The names of the sites that it reads or changes in a model, which must have them."""
+        return ()
+
+    def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
+        """Reports what a model's design says against it, once `plan` or `run` has found that."""
+
     def plan(self, name: str, planner: Planner) -> None:
         """Adds its steps to the plan."""
         raise NotImplementedError
@@ -53,6 +61,8 @@ class Probe(Analysis):
     """The tasks to probe; all by default."""
     layers: Layers = None
     """Which of each model's `layers` to probe; all by default."""
+    sites: Sites = ("residual",)
+    """What to read in each layer, such as `mlp`, `heads` or `head:3`."""
     concepts: Names | None = None
     """Names of concepts, or `tag:NAME`. By default, all that this type of probe can take."""
 
@@ -66,9 +76,15 @@ class Probe(Analysis):
         """Those that it reads, and is not fitted to."""
         return ()
 
-    def sites_among(self, layers: Sequence[int]) -> list[Site]:
+    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
+        return self.sites if any(each == model for each, _ in study.pairs_of(self)) else ()
+
+    def layers_among(self, layers: Sequence[int]) -> list[int]:
         wanted = set(self.layers or layers)
-        return [Site(layer) for layer in layers if layer in wanted]
+        return [layer for layer in layers if layer in wanted]
+
+    def sites_among(self, layers: Sequence[int], extents: Mapping[str, Extent]) -> list[Site]:
+        return sites_named(self.sites, self.layers_among(layers), extents)
 
     def refusal(self, concept: Concept) -> Refusal | None:
         """By default, it takes a concept that gives each example one of several values."""

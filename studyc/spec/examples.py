@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import codecs
+import re
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    model_serializer,
+    model_validator,
+)
 
 from studyc.core.registry import registered
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import ExpressionText, FilePath, Invalid, Names, Section, Values, one_of
+from studyc.spec.fields import ExpressionText, Invalid, Names, Section, Values, one_of
+from studyc.spec.locations import Location, Locations
 
 if TYPE_CHECKING:
     from studyc.data.streams import Stream
     from studyc.spec.study import Study
 
-FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet"]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "conllu"]
 _FORMATS: dict[str, FileFormat] = {f".{name}": name for name in get_args(FileFormat)}
 _FORMATS |= {".tab": "tsv", ".txt": "csv", ".ndjson": "jsonl"}
 _KEYS_OF_FORMATS = {"header": ("csv", "tsv"), "quote": ("csv", "tsv"), "rows_at": ("json",)}
@@ -31,6 +40,29 @@ def _encoding(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
+def _count_alone(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"n": value}
+
+
+def split_name(name: str) -> tuple[str, FileFormat | None]:
+    """A file's name without its extensions, and the format that they state."""
+    path = PurePath(re.sub(r"(?i)\.gz\Z", "", name))
+    return path.stem, _FORMATS.get(path.suffix.lower())
+
+
+class Sample(Section):
+    """A seeded random subset of the examples."""
+
+    n: PositiveInt
+    """How many examples, or groups."""
+    by: str | None = None
+    """A column whose groups are drawn whole, such as `sentence`."""
+
+    @model_serializer
+    def _as_written(self) -> Any:
+        return self.n if self.by is None else dict(self)
 
 
 class ExampleSource(Section):
@@ -55,10 +87,10 @@ class Examples(Section):
     """Every combination of these values, the last key fastest. `0..99` includes both ends."""
     rows: Annotated[tuple[dict[str, Any], ...], Field(min_length=1)] | None = None
     """A mapping of columns to values for each example. A value may be a list or a mapping."""
-    file: FilePath | None = None
-    """A CSV, TSV, JSON, JSON Lines or Parquet file."""
+    file: Locations | None = None
+    """A path, a glob, a download, or a list of them. Several files add the column `file`."""
     format: FileFormat | None = None
-    """`csv`, `tsv`, `json`, `jsonl` or `parquet`. By default, from the file's extension."""
+    """`csv`, `tsv`, `json`, `jsonl`, `parquet` or `conllu`. By default, from the extension."""
     header: Names = ()
     """The column names of a CSV or TSV file that has none."""
     quote: Literal["none", '"', "'"] | None = None
@@ -77,8 +109,10 @@ class Examples(Section):
     """Helper columns, each an expression."""
     where: ExpressionText | None = None
     """Keeps the examples for which this is true."""
-    sample: PositiveInt | None = None
-    """Then keeps a seeded random subset of this size."""
+    sample: (
+        Annotated[Sample, BeforeValidator(_count_alone, json_schema_input_type=Sample | int)] | None
+    ) = None
+    """Then keeps a seeded random subset: so many examples, or `{n, by}` for whole groups."""
     store: Literal["all", "used"] = "all"
     """Which columns the database keeps: `all`, or only those that the study reads."""
 
@@ -91,7 +125,7 @@ class Examples(Section):
         if self.format is not None and self.file is None:
             raise Invalid("`format` has no meaning without a `file`", "remove it")
         for key, formats in _KEYS_OF_FORMATS.items():
-            if getattr(self, key) and self.file_format not in formats:
+            if getattr(self, key) and not self.may_be(*formats):
                 hint = "remove it, or state the file's `format`"
                 raise Invalid(f"`{key}` is only for a {' or '.join(formats)} file", hint)
         if self.delimiter is not None and self.delimiter == self.quote:
@@ -107,5 +141,14 @@ class Examples(Section):
         return self.stream.noun if self.stream else "prompts"
 
     @property
-    def file_format(self) -> FileFormat | None:
-        return self.format or _FORMATS.get(PurePath(self.file or "").suffix.lower())
+    def locations(self) -> tuple[Location, ...]:
+        return self.file if isinstance(self.file, tuple) else (self.file,) if self.file else ()
+
+    @property
+    def formats(self) -> set[FileFormat | None]:
+        """Of its files, as far as the study states them."""
+        names = (each if isinstance(each, str) else each.name for each in self.locations)
+        return {self.format or split_name(name)[1] for name in names}
+
+    def may_be(self, *formats: str) -> bool:
+        return not self.formats.isdisjoint(formats)

@@ -86,6 +86,10 @@ def _with_keywords_as_names(text: str) -> str:
     return _STRING_OR_NAME.sub(as_name, text)
 
 
+MASK = "mask"
+"""The field of a prompt that is an encoder's mask token, unless a column has that name."""
+
+
 def template_pieces(template: str) -> list[tuple[str, str | None, str]]:
     """A prompt as (literal text, the field after it or None, that field's format)."""
     hint = "write a field as `{name}`, and a literal brace as `{{` or `}}`"

@@ -16,6 +16,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from studyc.core.sites import PARTS_BY_HEAD, WHOLE_PARTS
 from studyc.errors import UserError, suggest
 from studyc.spec import limits
 from studyc.spec.expressions import Expression, template_pieces
@@ -109,14 +110,27 @@ def _answer(value: Any) -> Any:
     return value
 
 
-def _site(text: str) -> str:
-    if not re.fullmatch(r"last|all|field:.+|answer:-?\d+", text):
-        hint = "use `last`, `field:NAME` or `answer:INDEX`, with no space after the colon"
+def check_position(text: str) -> str:
+    if not re.fullmatch(
+        r"last|all|mean|(field|first|after|mean):.+|(answer|token):-?\d{1,9}", text
+    ):
+        hint = (
+            "use `last`, `mean`, `token:N`, `answer:N`, or a field's name after `field:`, "
+            "`first:`, `after:` or `mean:`, with no space after the colon"
+        )
         raise Invalid(f"`{text}` is no position", hint)
     return text
 
 
-def _beside_study(text: str, info: ValidationInfo) -> str:
+def check_site(text: str) -> str:
+    names, one = [*WHOLE_PARTS, *PARTS_BY_HEAD], "|".join(PARTS_BY_HEAD.values())
+    if text not in names and not re.fullmatch(rf"({one}):(0|[1-9]\d{{0,4}})", text):
+        hint = f"the sites are {', '.join(names)}; one head's is `head:3` or `key:0`, say"
+        raise Invalid(f"`{text}` is no site", hint)
+    return text
+
+
+def beside_study(text: str, info: ValidationInfo) -> str:
     return str(info.context["resolve"](text)) if info.context else text
 
 
@@ -165,8 +179,14 @@ AnswerText = Annotated[
     ExpressionText, BeforeValidator(_answer, json_schema_input_type=_Written | list[_Written])
 ]
 Template = Annotated[str, _parses_with(template_pieces)]
-PositionText = Annotated[str, AfterValidator(_site)]
-FilePath = Annotated[str, AfterValidator(_beside_study)]
+PositionText = Annotated[str, AfterValidator(check_position)]
+SiteText = Annotated[str, AfterValidator(check_site)]
+Sites = Annotated[
+    Several[SiteText],
+    Field(min_length=1),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+]
+FilePath = Annotated[str, AfterValidator(beside_study)]
 
 
 def one_or_more(item: Any) -> BeforeValidator:

@@ -15,13 +15,16 @@ from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings
 from studyc.spec.limits import Budget
+from studyc.spec.locations import beside_as_glob
 from studyc.spec.source import beside, read_text, read_yaml
 from studyc.spec.values import Spelled
 
 _PATHS = (
     ("models", "*", "source"),
     ("models", "*", "activations"),
+    ("models", "*", "activations", "*"),
     ("tasks", "*", "examples", "file"),
+    ("tasks", "*", "examples", "file", int),
     ("tasks", "*", "include"),
     ("tasks", "*", "include", "*"),
 )
@@ -30,7 +33,7 @@ _PATHS = (
 def read_mapping(path: Path) -> dict[str, Any]:
     data = _read(path)
     for holder, key, named in _paths_in(data, path):
-        holder[key] = str(named.absolute())
+        holder[key] = beside_as_glob(named.absolute(), holder[key])
     return data
 
 
@@ -91,9 +94,9 @@ def _paths_in(data: dict[str, Any], study: Path) -> Iterator[tuple[Any, Any, Pat
                 yield holder, key, named
 
 
-def _entries(data: Any, pattern: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+def _entries(data: Any, pattern: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
     keys = data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
-    for key in [key for key in keys if pattern[0] in ("*", key)]:
+    for key in [key for key in keys if pattern[0] in ("*", key, type(key))]:
         if pattern[1:]:
             yield from _entries(data[key], pattern[1:])
         elif isinstance(data[key], str):

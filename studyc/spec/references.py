@@ -49,12 +49,7 @@ def _check_model(
         model.tasks, findings.names_under(("tasks",)), "task", (*at, "tasks"), findings
     )
     if model.activations is not None:
-        if not Path(model.activations).is_file():
-            hint = "paths are relative to the study file"
-            findings.error((*at, "activations"), f"there is no file {model.activations}", hint)
-        if known and len(study.tasks_of(name)) > 1:
-            hint = "name it: `tasks: [NAME]`"
-            findings.error(at, "stored activations belong to one task", hint, at_key=True)
+        _check_stored(study, name, findings, known=known)
     elif model.source is not None:
         path = resolve(model.source)
         if model.source.startswith((".", "/", "~")) and not path.exists():
@@ -72,6 +67,23 @@ def _check_model(
                 findings.error(here, f"the task `{task}` has no concept `{coded}`", hint)
             elif coded in concepts and concepts[coded].lacks_bins:
                 findings.error(here, f"`{coded}` is continuous", BINS_HINT)
+
+
+def _check_stored(study: Study, name: str, findings: Findings, *, known: bool) -> None:
+    model, at = study.models[name], ("models", name, "activations")
+    by_task, tasks = isinstance(model.activations, dict), findings.names_under(("tasks",))
+    for task, file in model.activations.items() if by_task else [("", model.activations)]:
+        here = (*at, task) if by_task else at
+        if by_task and task not in tasks:
+            findings.error(here, *unknown("task", task, tasks), at_key=True)
+        if not Path(file).is_file():
+            findings.error(here, f"there is no file {file}", "paths are relative to the study file")
+    if known and not by_task and len(study.tasks_of(name)) > 1:
+        hint = "name it with `tasks: [NAME]`, or give each a file: `activations: {NAME: FILE}`"
+        findings.error(at[:2], "a file of activations belongs to one task", hint, at_key=True)
+    for task in study.tasks_of(name):
+        if model.stored_for(task) is None:
+            findings.error(at, f"there are no activations for `{task}`", "add its file")
 
 
 def _check_concepts(task: Task, at: KeyPath, findings: Findings) -> None:
@@ -124,6 +136,11 @@ def _check_task(study: Study, name: str, findings: Findings) -> None:
     if task.spelling == "exact":
         check_graded(study, None, name, "`spelling`", (*at, "spelling"), findings)
 
+    untrained = [model for model in models if study.models[model].untrained]
+    if untrained and task.answer is not None and task.keep != "all":
+        message = f"`{untrained[0]}` is untrained, and will keep few examples or none"
+        findings.warn((*at, "answer"), message, "add `keep: all`")
+
     graded = {
         "keep": task.keep in ("correct", "correct_in_all"),
         "single_token": task.single_token,
@@ -133,17 +150,24 @@ def _check_task(study: Study, name: str, findings: Findings) -> None:
             check_graded(study, model, name, f"this `{key}`", (*at, key), findings)
 
     for index, position in enumerate(task.read_at):
-        kind, _, field = position.partition(":")
-        if kind == "all":
-            hint = "a prompt is read at `last`, `field:NAME` or `answer:INDEX`"
-            nouns = " and ".join(source.noun for source in registered("sources").values())
-            findings.error((*at, "read_at", index), f"only {nouns} are read at `all`", hint)
-        elif kind == "answer":
-            check_graded(study, None, name, f"`{position}`", (*at, "read_at", index), findings)
-        for variant, template in task.prompt.items() if kind == "field" else ():
-            if field not in (fields := template_fields(template)):
-                message = f"the prompt `{variant}` has no field `{field}`"
-                findings.error((*at, "read_at", index), message, unknown("field", field, fields)[1])
+        check_position_in(study, name, position, (*at, "read_at", index), findings)
+
+
+def check_position_in(
+    study: Study, task: str, position: str, at: KeyPath, findings: Findings
+) -> None:
+    kind, _, field = position.partition(":")
+    if kind == "all":
+        hint = "a prompt is read at one position, such as `last`, or at the `mean` of all"
+        nouns = " and ".join(source.noun for source in registered("sources").values())
+        findings.error(at, f"only {nouns} are read at `all`", hint)
+    elif kind == "answer":
+        check_graded(study, None, task, f"`{position}`", at, findings)
+    names_a_field = field and kind not in ("answer", "token")
+    for variant, template in study.tasks[task].prompt.items() if names_a_field else ():
+        if field not in (fields := template_fields(template)):
+            message = f"the prompt `{variant}` has no field `{field}`"
+            findings.error(at, message, unknown("field", field, fields)[1])
 
 
 def check_graded(
@@ -171,6 +195,11 @@ def _check_scope(study: Study, probe: Probe, at: KeyPath, findings: Findings) ->
                 concept = study.tasks[task].concepts.get(name)
                 if refusal := concept and probe.refusal(concept):
                     findings.error((*at, "concepts", index), f"`{name}` {refusal[0]}", refusal[1])
+
+    for model in dict.fromkeys(model for model, _ in study.pairs_of(probe)):
+        if study.models[model].source is None and probe.sites != ("residual",):
+            message = f"`{model}` is {study.models[model].noun}, with no site but `residual`"
+            findings.error((*at, "sites"), message, "keep it out with `models`")
 
     layers = [study.models[model].layers for model, _ in study.pairs_of(probe)]
     if layers and None not in layers:

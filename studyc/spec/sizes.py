@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from studyc.core.sites import Extent, sites_named
 from studyc.spec import limits
 from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import Findings
 from studyc.spec.study import Study
+
+Depths = tuple[Sequence[int], Mapping[str, Extent]]
+"""The layers that a model reads, and the parts of each."""
 
 
 def check_counts(study: Study, findings: Findings) -> None:
@@ -22,22 +26,23 @@ def check_counts(study: Study, findings: Findings) -> None:
 
 
 def check_cells(
-    study: Study, findings: Findings, layers: Mapping[str, Sequence[int]] | None = None
+    study: Study, findings: Findings, found: Mapping[str, Depths] | None = None
 ) -> None:
-    """Until the models' `layers` are known, one that reads `all` counts as having one."""
+    """Until the models are `found`, `all` counts as one layer, and `heads` as one head."""
     total = 0
     for name, probe in study.probes.items():
         with findings.stopping(("probes", name)):
-            for count in _cells_by_pair(study, probe, layers or {}):
+            for count in _cells_by_pair(study, probe, found or {}):
                 limits.CELLS.check(total := total + count, "the study")
 
 
-def _cells_by_pair(
-    study: Study, probe: Probe, layers: Mapping[str, Sequence[int]]
-) -> Iterator[int]:
+def _cells_by_pair(study: Study, probe: Probe, found: Mapping[str, Depths]) -> Iterator[int]:
     for key, name in study.pairs_of(probe):
         model, task = study.models[key], study.tasks[name]
-        read = layers.get(key, model.layers)
+        layers, extents = found.get(key, (model.layers, {}))
         points = max(1, len(task.prompt)) * len(task.read_at) if model.source else 1
         count = points * max(1, len(model.revision)) * len(study.concepts_of(probe, name))
-        yield probe.n_variants * count * (len(probe.sites_among(read)) if read else 1)
+        depth = len(probe.layers_among(layers)) if layers else 1
+        each = sites_named(probe.sites, [0], extents)
+        sites = sum(depth if site.layer == 0 else min(1, depth) for site in each)
+        yield probe.n_variants * count * sites

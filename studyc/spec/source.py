@@ -1,6 +1,8 @@
 """Reads YAML 1.2 into plain data, and remembers where each entry stands."""
 
+import gzip
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +36,22 @@ _CUT_AT_HASH = re.compile(r"\s+#\S*\{")
 _ZERO_PADDED = re.compile(r"[-+]?0\d+")
 
 
+def read_bytes(path: Path, limit: Limit) -> bytes:
+    """Unpacked, if it is `.gz`. The limit holds for what comes out."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(limit.most + 1)
+    except IsADirectoryError:
+        raise UserError(f"cannot read {path}: it is a folder", "name the file itself") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"cannot unpack {path}: {error}", "check that it is whole gzip") from None
+    except OSError as error:
+        advice = "check the path; those inside a study are relative to the study file"
+        raise UserError(f"cannot read {path}: {error.strerror}", advice) from None
+    limit.check(len(content), str(path))
+    return content
+
+
 def read_text(
     path: Path,
     limit: Limit = limits.YAML_BYTES,
@@ -41,15 +59,7 @@ def read_text(
     hint: str = "save it as UTF-8",
 ) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(limit.most + 1)
-        limit.check(len(content), str(path))
-        text = content.decode(encoding).removeprefix("\ufeff")
-    except IsADirectoryError:
-        raise UserError(f"cannot read {path}: it is a folder", "name the file itself") from None
-    except OSError as error:
-        advice = "check the path; those inside a study are relative to the study file"
-        raise UserError(f"cannot read {path}: {error.strerror}", advice) from None
+        text = read_bytes(path, limit).decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UserError(f"line {line} of {path} is not {encoding} text", hint) from None

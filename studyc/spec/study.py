@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PlainValidator,
+    ValidationInfo,
     model_validator,
 )
 
@@ -18,7 +19,6 @@ from studyc.spec.concept import Concept, concept_fields
 from studyc.spec.examples import Examples
 from studyc.spec.fields import (
     AnswerText,
-    FilePath,
     Invalid,
     Layers,
     Names,
@@ -26,6 +26,7 @@ from studyc.spec.fields import (
     Section,
     Several,
     Template,
+    beside_study,
     one_of,
     one_or_more,
 )
@@ -61,6 +62,17 @@ def _amount(value: Any) -> int | float:
     raise Invalid(f"`{value}` is neither a share nor a count", "write `0.2` or `500`, say")
 
 
+def _stored(value: Any, info: ValidationInfo) -> dict[str, str] | str | None:
+    files = value if isinstance(value, dict) else {"": value}
+    if value is not None and not (files and all(isinstance(file, str) for file in files.values())):
+        hint = "write `acts.npz`, or `{train: train.npz, other: other.npz}`"
+        raise Invalid("`activations` is a file, or a file for each task", hint)
+    if isinstance(value, dict):
+        return {str(task): beside_study(file, info) for task, file in value.items()}
+    return value and beside_study(value, info)
+
+
+_Stored = str | dict[str, str] | None
 Amount = Annotated[int | float, PlainValidator(_amount, json_schema_input_type=float)]
 
 
@@ -95,7 +107,7 @@ class Task(Section):
             json_schema_input_type=str | dict[str, str],
         ),
     ] = {}
-    """A template with `{name}` fields, or named variants that are analysed apart."""
+    """A template with `{name}` fields, or named variants. An encoder answers at `{mask}`."""
     chat: bool = False
     """Sends the prompt as a user's message through the model's chat template."""
     system: str | None = None
@@ -113,9 +125,9 @@ class Task(Section):
     single_token: bool = False
     """Keeps only examples whose answer is one token in every model of the task."""
     read_at: Annotated[Several[PositionText], Field(min_length=1), one_or_more(str)] = ("last",)
-    """Where to read and edit: `last`, `field:NAME` or `answer:INDEX`. A stream has only `all`."""
+    """Where to read and edit, such as `last`, `field:NAME` or `mean`. A stream has only `all`."""
     unit: str | None = None
-    """The column whose rows are not independent, or `none`. By default, inferred by concept."""
+    """The column whose rows are not independent, or `none`. By default inferred, or `sentence`."""
     split: Split = Split()
     """What trained probes hold out."""
     include: Names = ()
@@ -163,8 +175,8 @@ class Model(Section):
 
     source: str | None = None
     """A name on the Hugging Face hub, a folder, or a checkpoint file that a model adapter reads."""
-    activations: FilePath | None = None
-    """An `.npz` or `.safetensors` file: an array per layer number, a row per example."""
+    activations: Annotated[Any, PlainValidator(_stored, json_schema_input_type=_Stored)] = None
+    """An `.npz` or `.safetensors` file with an array per layer number, or one for each task."""
     synthetic: Synthetic | None = None
     """A baseline that needs no model. Its one layer is 0."""
     layers: Layers = None
@@ -175,15 +187,28 @@ class Model(Section):
     """`auto` is the checkpoint's own half precision where the device runs it fast, else float32."""
     bos: bool | None = None
     """Whether prompts begin with one start token. By default, as the tokenizer decides."""
+    untrained: bool = False
+    """Keeps the architecture and the tokenizer, and draws the weights from the study's seed."""
     tasks: Names | None = None
-    """The tasks to run on this model; all by default."""
+    """The tasks to run on this model: all by default, or those that `activations` names."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         one_of({k: getattr(self, k) for k in ("source", "activations", "synthetic")}, "a model")
-        if self.source is None and (idle := self.model_fields_set & {"revision", "dtype", "bos"}):
+        idle = self.model_fields_set & {"revision", "dtype", "bos", "untrained"}
+        if self.source is None and idle:
             raise Invalid(f"`{min(idle)}` has no meaning for {self.noun}", "remove it")
         return self
+
+    @property
+    def task_names(self) -> tuple[str, ...] | None:
+        by_task = isinstance(self.activations, dict) and self.tasks is None
+        return tuple(self.activations) if by_task else self.tasks
+
+    def stored_for(self, task: str) -> str | None:
+        """The file of a task's activations."""
+        stored: dict[str, str] | str | None = self.activations
+        return stored.get(task) if isinstance(stored, dict) else stored
 
     @property
     def noun(self) -> str:
@@ -219,7 +244,7 @@ class Study(Section):
         return _chosen(self.tasks, names)
 
     def tasks_of(self, model: str) -> list[str]:
-        return self.tasks_named(self.models[model].tasks)
+        return self.tasks_named(self.models[model].task_names)
 
     def models_of(self, task: str) -> list[str]:
         return [model for model in self.models if task in self.tasks_of(model)]

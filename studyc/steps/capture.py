@@ -8,9 +8,11 @@ import numpy as np
 
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Batch, Context, Cost, ModelStep, Row, Step, vanished
+from studyc.models.encoded import Encoded
 from studyc.models.queries import Tokens
-from studyc.models.tokens import Encoded, tokenizer_for
-from studyc.steps.tokenize import Position, Tokenize, query_for
+from studyc.models.tokens import tokenizer_for
+from studyc.steps.positions import Position, query_for
+from studyc.steps.tokenize import Tokenize
 
 if TYPE_CHECKING:
     from studyc.models.language_model import Captured
@@ -71,9 +73,7 @@ class _Run:
     def __init__(self, steps: Sequence[Forward], context: Context) -> None:
         self.step, self.context = steps[0], context
         self.graded = [
-            step
-            for step in steps
-            if not isinstance(step, Capture) or step.position.answer_index is not None
+            step for step in steps if not isinstance(step, Capture) or step.position.is_in_answer
         ]
         self.examples = self.step.tokens.examples(context)
         self.predicted: list[Tokens] = [()] * len(self.examples)
@@ -152,7 +152,8 @@ class _Run:
 
     def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
         query = query_for(example, [], whole=self.step.whole)
-        return tokenizer_for(self.step.weights.checkpoint).is_correct(query, predicted)
+        tokenizer = tokenizer_for(self.step.weights.checkpoint)
+        return query.targets == example.answer and tokenizer.is_correct(query, predicted)
 
     def _begun(self, index: int) -> int | None:
         """Of a wrong example, an untried candidate that agrees with all that the model wrote."""

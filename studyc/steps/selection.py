@@ -10,9 +10,10 @@ from studyc.core.arrays import LEFT_OUT, number_distinct
 from studyc.core.steps import Artifact, Context, Cost, Row, Step, warning
 from studyc.data.prompts import Answer
 from studyc.data.table import Table, plain
-from studyc.models.tokens import Encoded
+from studyc.models.encoded import Encoded
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Position, Tokenize
+from studyc.steps.positions import Position
+from studyc.steps.tokenize import Tokenize
 
 _EXAMPLE = 1000  # bytes of its row, tokens and grade
 _NOTHING_CORRECT_HINT = (
@@ -75,7 +76,8 @@ class Keep(Step):
 
     def _why_empty(self, eligible: list[Row]) -> Row:
         if not eligible:
-            return warning("no answer is a single token in every model", "remove `single_token`")
+            hint = "remove `single_token`; an encoder's mask always holds just one"
+            return warning("no answer is a single token in every model", hint)
         if any(row["correct"] for row in eligible):
             return warning("no example is answered correctly by every model", "use `keep: correct`")
         first = eligible[0]
@@ -87,7 +89,7 @@ class Keep(Step):
 
 
 class Select(Step):
-    """Examples that agree up to the position share their activation there, and so a row."""
+    """Examples that agree in all that a position sees share their activation, and so a row."""
 
     kind = "select"
 
@@ -102,13 +104,11 @@ class Select(Step):
         reaches = np.array(list(map(self.position.exists_in, examples)))
         row_of = np.full(len(examples), LEFT_OUT)
         chosen = [examples[index] for index in np.flatnonzero(kept & reaches)]
-        row_of[kept & reaches] = number_distinct(map(self.position.prefix, chosen))
+        row_of[kept & reaches] = number_distinct(map(self.position.identity, chosen))
         problems, first = [], count_first_tokens(self.position, chosen)
         if lacking := np.count_nonzero(kept & ~reaches):
-            what = (
-                "answers are too short" if self.position.field_index is None else "fields are empty"
-            )
-            problems.append(warning(f"{lacking:,} {what} for this position, and are left out"))
+            message = f"{lacking:,} {self.position.why_absent} for this position, and are left out"
+            problems.append(warning(message))
         if first:
             problems.append(warning(first_token_message(first)))
         tables = {"warnings": problems, "_positions": [{"n_first_token": first}]}
@@ -116,9 +116,8 @@ class Select(Step):
 
 
 def count_first_tokens(position: Position, examples: Iterable[Encoded]) -> int:
-    return sum(
-        position.exists_in(example) and position.index_in(example) == 0 for example in examples
-    )
+    exposed = (each for each in examples if each.is_causal and not each.text.start)
+    return sum(0 in position.span_in(each) for each in exposed)
 
 
 def _shown(answer: Answer) -> str:

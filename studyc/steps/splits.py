@@ -5,27 +5,33 @@ from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, Ints, random_stream
-from studyc.core.steps import Artifact, Context, Inputs, Step
+from studyc.core.steps import Artifact, Context, Inputs, Reader, Step
 from studyc.data.splits import PARTS, Part, assign_parts, join_groups, part_sizes
 from studyc.data.streams import Stream
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Position, Tokenize
+from studyc.steps.positions import Position
+from studyc.steps.tokenize import Tokenize
 
 
-class Prefixes(Inputs):
-    """The tokens up to a position, which are all that its activation depends on."""
+class Identities(Inputs):
+    """What each example's activation at a position depends on."""
 
     tokens: Tokenize
     grade: Grade | None
     position: Position
 
+    def exist(self, context: Reader) -> NDArray[np.bool_]:
+        examples = self.tokens.examples(context, self.grade)
+        return np.array(list(map(self.position.exists_in, examples)))
+
     def read(self, context: Context) -> Iterable[bytes]:
         for index, example in enumerate(self.tokens.examples(context, self.grade)):
             # An example without an activation repeats no other.
             there = self.position.exists_in(example)
-            yield np.array(self.position.prefix(example)).tobytes() if there else b"%d" % index
+            yield np.array(self.position.identity(example)).tobytes() if there else b"%d" % index
 
 
 class DrawSplit(Step):
@@ -33,7 +39,7 @@ class DrawSplit(Step):
 
     kind = "split"
 
-    source: Prefixes | Step
+    source: Identities | Step
     """Where there are no tokens, the step that has the activations."""
     rows: tuple[int, ...]
     groups: Ints
@@ -45,7 +51,7 @@ class DrawSplit(Step):
     seed: int
 
     def compute(self, context: Context) -> Artifact:
-        if isinstance(self.source, Prefixes):
+        if isinstance(self.source, Identities):
             contents = self.source.read(context)
         else:
             arrays = context.read(self.source).arrays

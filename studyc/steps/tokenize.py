@@ -2,18 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from functools import cache
+from itertools import chain, islice, pairwise, starmap
 
 import numpy as np
 
-from studyc.core.steps import Artifact, Context, Row, Step, warning
+from studyc.core.arrays import Ints
+from studyc.core.steps import Artifact, Context, Reader, Row, Step, warning
 from studyc.data.prompts import Answer, Prompts
 from studyc.errors import UserError
 from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
-from studyc.models.queries import Query, Tokens
-from studyc.models.tokens import NO_TOKEN, Encoded, tokenizer_for
+from studyc.models.encoded import Encoded
+from studyc.models.queries import Tokens
+from studyc.models.tokens import tokenizer_for
 
 _MERGES = {
     "space": (
@@ -29,6 +31,7 @@ _MERGES = {
 
 class Tokenize(Step):
     kind = "tokenize"
+    version = 2
 
     checkpoint: Checkpoint
     prompts: Prompts
@@ -39,21 +42,16 @@ class Tokenize(Step):
 
     def compute(self, context: Context | None = None) -> Artifact:
         tokenizer, texts = tokenizer_for(self.checkpoint), self.prompts.texts
-        examples = tokenizer.encode(
-            texts,
-            self.prompts.field_ends,
-            self.answers,
-            exact=self.exact,
-            chat=self.chat,
-            bos=self.bos,
-        )
+        fields = (each.tolist() for each in self.prompts.offsets)
+        if self.checkpoint.is_encoder:
+            examples = tokenizer.encode_masked(
+                texts, fields, self.answers, mask=self.prompts.mask, bos=self.bos
+            )
+        else:
+            examples = tokenizer.encode(
+                texts, fields, self.answers, exact=self.exact, chat=self.chat, bos=self.bos
+            )
         self._check_lengths(examples)
-        runs = [run for e in examples for run in (e.prompt, e.fields, *e.candidates)]
-        arrays = {
-            "runs": np.fromiter(chain.from_iterable(runs), dtype=np.int32),
-            "ends": np.cumsum([0, *map(len, runs)]),
-            "n_others": np.array([len(example.others) for example in examples]),
-        }
 
         first = examples[0]
         pieces = tokenizer.pieces(first.prompt + first.answer)
@@ -62,12 +60,15 @@ class Tokenize(Step):
             "answer_tokens": pieces[len(first.prompt) :],
         }
         warnings = [*_merge_warnings(examples), *_leak_warnings(texts, examples)]
+        if long := sum(len(each.answer) > 1 and not each.is_causal for each in examples):
+            message = f"{long:,} answers are several tokens, which one mask cannot hold"
+            warnings.append(warning(f"{message}; those examples are left out"))
         for name in tokenizer.unread_options(self.chat) if self.chat else ():
             message = f"the chat template does not read `{name}`"
             warnings.append(warning(message, "check `chat_options` against the model's page"))
-        return Artifact(arrays, {"token_samples": [sample], "warnings": warnings})
+        return Artifact(_arrays_of(examples), {"token_samples": [sample], "warnings": warnings})
 
-    def examples(self, context: Context, grade: Step | None = None) -> list[Encoded]:
+    def examples(self, context: Reader, grade: Step | None = None) -> list[Encoded]:
         """With `grade`, each has the one of its answers and spellings that the model began."""
         examples = examples_in(context.read(self))
         if grade is None:
@@ -75,7 +76,7 @@ class Tokenize(Step):
         return list(map(Encoded.answering, examples, context.read(grade).arrays["chosen"].tolist()))
 
     def _check_lengths(self, examples: list[Encoded]) -> None:
-        lengths = [len(e.prompt) + max(map(len, e.candidates)) for e in examples]
+        lengths = [len(e.prompt) + e.is_causal * max(map(len, e.candidates)) for e in examples]
         if self.checkpoint.context is not None and max(lengths) > self.checkpoint.context:
             text = self.prompts.texts[int(np.argmax(lengths))]
             raise UserError(
@@ -85,63 +86,40 @@ class Tokenize(Step):
             )
 
 
-@dataclass(frozen=True)
-class Position:
-    """Where activations are read and changed. With neither index, the prompt's last token."""
-
-    field_index: int | None = None
-    answer_index: int | None = None
-
-    @classmethod
-    def parse(cls, text: str, tokens: Tokenize) -> "Position":
-        kind, _, name = text.partition(":")
-        if kind == "field":
-            return cls(field_index=list(tokens.prompts.field_ends).index(name))
-        return cls(answer_index=int(name)) if kind == "answer" else cls()
-
-    def answer_offset(self, example: Encoded) -> int | None:
-        """The answer token that is predicted here (elsewhere the first); None if there is none."""
-        index, length = self.answer_index, len(example.answer)
-        if index is None:
-            return 0
-        return index % length if -length <= index < length else None
-
-    def exists_in(self, example: Encoded) -> bool:
-        if self.field_index is not None:
-            return example.fields[self.field_index] != NO_TOKEN
-        return self.answer_offset(example) is not None
-
-    def index_in(self, example: Encoded) -> int:
-        if self.field_index is not None:
-            return max(0, example.fields[self.field_index])
-        return len(example.prompt) - 1 + (self.answer_offset(example) or 0)
-
-    def prefix(self, example: Encoded) -> Tokens:
-        """The tokens that the activation here depends on."""
-        return (example.prompt + example.answer)[: self.index_in(example) + 1]
-
-    def remaining(self, example: Encoded) -> Tokens:
-        """The part of the answer that an edit here can still change."""
-        return example.answer[self.answer_offset(example) :]
-
-    def patched(self, recipient: Encoded, donor: Encoded, *, whole: bool) -> Query:
-        """The recipient up to here, then what the donor's answer has from here on."""
-        context = recipient.prompt + recipient.answer[: self.answer_offset(recipient)]
-        return Query(context, self.remaining(donor), (self.index_in(recipient),), whole)
+def _arrays_of(examples: list[Encoded]) -> dict[str, Ints]:
+    """Each distinct run of tokens is stored once."""
+    numbers: dict[Tokens, int] = {}
+    runs = (run for example in examples for run in (example.prompt, *example.candidates))
+    run_of = np.fromiter((numbers.setdefault(run, len(numbers)) for run in runs), dtype=np.int64)
+    ends = (x for e in examples for span in (e.text, *e.fields) for x in (span.start, span.stop))
+    return {
+        "tokens": np.fromiter(chain.from_iterable(numbers), dtype=np.int64),
+        "ends": np.cumsum([0, *map(len, numbers)]),
+        "run_of": run_of,
+        "spans": np.fromiter(ends, dtype=np.int64).reshape(len(examples), -1),
+        "n_others": np.array([len(example.others) for example in examples]),
+        "masks": np.array([-1 if example.mask is None else example.mask for example in examples]),
+        "is_causal": np.array([examples[0].is_causal]),
+    }
 
 
 def examples_in(artifact: Artifact) -> list[Encoded]:
-    flat, ends = artifact.arrays["runs"].tolist(), artifact.arrays["ends"].tolist()
-    runs = (tuple(flat[start:end]) for start, end in pairwise(ends))
-    return [
-        Encoded(next(runs), next(runs), next(runs), next(runs), others=tuple(islice(runs, count)))
-        for count in artifact.arrays["n_others"].tolist()
-    ]
+    arrays = dict(artifact.arrays)
+    flat, is_causal = arrays["tokens"].tolist(), bool(arrays["is_causal"][0])
+    distinct = [tuple(flat[start:end]) for start, end in pairwise(arrays["ends"].tolist())]
+    runs, span_of = map(distinct.__getitem__, arrays["run_of"].tolist()), cache(range)
 
+    def example(ends: Ints, n_others: int, mask: int) -> Encoded:
+        text, *fields = starmap(span_of, ends.reshape(-1, 2).tolist())
+        prompt, answer, respelled, *others = islice(runs, 3 + n_others)
+        at = None if mask < 0 else mask
+        return Encoded(
+            prompt, tuple(fields), text, answer, respelled, None, tuple(others), is_causal, at
+        )
 
-def query_for(example: Encoded, positions: list[Position], *, whole: bool) -> Query:
-    indices = tuple(position.index_in(example) for position in positions)
-    return Query(example.prompt, example.answer, indices, whole and bool(example.answer))
+    return list(
+        map(example, arrays["spans"], arrays["n_others"].tolist(), arrays["masks"].tolist())
+    )
 
 
 def _merge_warnings(examples: list[Encoded]) -> list[Row]:
@@ -153,7 +131,12 @@ def _leak_warnings(texts: Sequence[str], examples: list[Encoded]) -> Iterator[Ro
     """Prompts that end in the same spaces and breaks should end in the same token."""
     last_tokens: dict[str, set[int]] = defaultdict(set)
     for text, example in zip(texts, examples, strict=True):
-        if example.answer and (ending := text[len(text.rstrip()) :]) and example.merge != "space":
+        if (
+            example.is_causal
+            and example.answer
+            and (ending := text[len(text.rstrip()) :])
+            and example.merge != "space"
+        ):
             last_tokens[text[-len(ending) - 1 :]].add(example.prompt[-1])
     if any(len(tokens) > 1 for tokens in last_tokens.values()):
         yield warning(

@@ -8,7 +8,8 @@ import numpy as np
 from studyc.core.steps import Artifact, Context, ModelStep
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Position, Tokenize
+from studyc.steps.positions import Position
+from studyc.steps.tokenize import Tokenize
 
 
 class Unembedding(ModelStep):

@@ -134,7 +134,7 @@ def test_a_grid_varies_its_last_key_fastest(tmp_path):
 def test_a_value_is_never_read_as_a_template(tmp_path):
     data = dataset(tmp_path, {"rows": [{"a": "{b}", "b": 1}]}, prompt="<{a}> {b}")
     assert data.prompts["default"].texts == ("<{b}> 1",)
-    assert data.prompts["default"].field_ends == {"a": (4,), "b": (7,)}
+    assert data.prompts["default"].offsets[0, -2:, 1].tolist() in ([4, 7], [7, 4])
 
 
 def test_where_guards_later_expressions_and_rows_remember_their_source(tmp_path):

@@ -102,7 +102,7 @@ def test_any_of_several_answers_is_correct_when_greedy_decoding_writes_it(tmp_pa
 )
 def test_a_part_of_a_letter_extends_an_answer(saved, after, ends):
     tokenizer = Tokenizer(locate(saved(with_merges(("â", "Ģ")))))
-    [answer, rest] = (e.prompt for e in tokenizer.encode(["caf", after], {}, None))
+    [answer, rest] = (e.prompt for e in tokenizer.encode(["caf", after], None, None))
     assert len(rest) > 1
     assert tokenizer.is_correct(Query((1,), answer, look_past=True), (*answer, rest[0])) == bool(
         ends
@@ -129,9 +129,9 @@ def test_start_tokens_are_the_tokenizers_whatever_it_calls_them(saved):
     special = [("</s>", inner.sep_token_id)]
     inner.backend_tokenizer.post_processor = processors.TemplateProcessing("</s> $A", None, special)
     tokenizer, given = Tokenizer(locate(saved(inner))), tuple(inner("ab").input_ids)
-    found = [tokenizer.encode(["ab"], {"f": [1]}, None, bos=b)[0] for b in (None, True, False)]
+    found = [tokenizer.encode(["ab"], [[(0, 1)]], None, bos=b)[0] for b in (None, True, False)]
     assert [e.prompt for e in found] == [given, given, given[1:]]
-    assert [e.fields for e in found] == [(1,), (1,), (0,)]
+    assert [list(*e.fields) for e in found] == [[1], [1], [0]]
 
 
 def test_a_chat_has_a_fixed_date_a_system_message_and_options(saved, tmp_path):

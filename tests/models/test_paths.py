@@ -7,7 +7,6 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-import transformers
 
 from benchmarks.tiny import sites, subspace_edit
 from studyc.errors import UserError
@@ -154,16 +153,11 @@ def test_overflow_names_the_layer():
         list(model.capture(make_queries(), sites([1, 2]), score=True))
 
 
-def test_an_encoder_is_refused():
-    config = transformers.BertConfig(
-        vocab_size=20,
-        hidden_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        initializer_range=0.2,
-    )
+def test_a_decoder_whose_tokens_see_later_ones_is_refused():
+    module = tiny_model("llama")
+    module.config.is_causal = False
     with pytest.raises(UserError, match="not causal"):
-        LanguageModel(transformers.BertLMHeadModel(config))
+        LanguageModel(module)
 
 
 @pytest.mark.parametrize("trials", [3, 70])

@@ -22,8 +22,8 @@ def starting(tmp_path_factory):
 
 def test_there_is_one_start_token_or_none(plain, starting):
     def starts(tokenizer, text="ab", **options):
-        [encoded] = tokenizer.encode([text], {"f": [len(text) - 1]}, None, **options)
-        assert tokenizer.decode([encoded.prompt[encoded.fields[0]]]) == "a"
+        [encoded] = tokenizer.encode([text], [[(len(text) - 2, len(text) - 1)]], None, **options)
+        assert tokenizer.decode([encoded.prompt[encoded.fields[0][-1]]]) == "a"
         return encoded.prompt.count(0)
 
     assert [starts(plain), starts(plain, bos=True), starts(plain, bos=False)] == [0, 1, 0]
@@ -43,13 +43,13 @@ def test_there_is_one_start_token_or_none(plain, starting):
     ],
 )
 def test_answers_are_resolved_in_context(plain, prompt, answer, seen, tokens, respelled, merge):
-    [encoded] = plain.encode([prompt], {}, [answer])
+    [encoded] = plain.encode([prompt], None, [answer])
     assert (plain.decode(encoded.prompt), encoded.merge) == (seen, merge)
     assert (plain.pieces(encoded.answer), plain.pieces(encoded.respelled)) == (tokens, respelled)
 
 
 def test_a_whole_match_is_not_extended(plain):
-    twelve, three, stop = (e.prompt[0] for e in plain.encode(["12", "3", "."], {}, None))
+    twelve, three, stop = (e.prompt[0] for e in plain.encode(["12", "3", "."], None, None))
     whole, prefix = Query((1,), (twelve,), look_past=True), Query((1,), (twelve,))
     assert plain.is_correct(whole, (twelve, stop))
     assert not plain.is_correct(whole, (twelve, three))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from studyc.core.cells import form_cell, is_function_of
+from studyc.core.sites import IN_THE_STREAM
 from studyc.data.concepts import EMPTY, Coding
 from studyc.data.dataset import Dataset
 from studyc.errors import listing
@@ -30,6 +31,11 @@ CENTROIDS = Limit(2000, "values at the floor for a centroid probe", "give it `bi
 def check_keys(probe: CentroidProbe, at: KeyPath, study: Study, findings: Findings) -> None:
     if set(probe.tasks or ()) <= set(study.tasks) and not findings.is_damaged(("tasks",)):
         check_selectors(study, probe, probe.intervene_on, (*at, "intervene_on"), findings)
+    if "answer" in probe.settings and (inner := set(probe.sites) - set(IN_THE_STREAM)):
+        message = (
+            f"`answer` removes a direction of the residual stream, which `{min(inner)}` is not in"
+        )
+        findings.error((*at, "settings"), message, "give that site a probe of its own")
     for model, task in study.pairs_of(probe):
         for key, needy in (("claims", "causal_use"), ("settings", "answer")):
             if needy in (listed := getattr(probe, key) or ()) and study.concepts_of(probe, task):

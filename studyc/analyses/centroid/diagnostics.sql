@@ -49,7 +49,8 @@ CREATE TABLE history.superposition (
     null_angle DOUBLE, -- Its superposition_percentile for random subspaces of the same ranks.
     p_value DOUBLE, -- Against those random subspaces.
     q_value DOUBLE,
-    superposed BOOLEAN -- The angle is under the null by the margin, and passes the rate.
+    superposed BOOLEAN, -- The angle is under the null by the margin, and passes the rate.
+    site VARCHAR
 );
 
 -- Whether the probe subspace keeps the order of distances between examples.
@@ -99,7 +100,8 @@ CREATE TABLE history.norms (
     read_at VARCHAR,
     layer INTEGER,
     mean_norm DOUBLE, -- The mean Euclidean norm.
-    sd_norm DOUBLE -- Its standard deviation.
+    sd_norm DOUBLE, -- Its standard deviation.
+    site VARCHAR
 );
 
 -- Stage 1 at other floors, under each probe's first setting.

@@ -14,7 +14,7 @@ from studyc.results.queries import Result, Results
 from . import evidence
 
 _MAPS = """
-SELECT probe, model, task, prompt, read_at, setting, rule FROM claims
+SELECT probe, model, task, prompt, read_at, site, setting, rule FROM claims
 GROUP BY ALL HAVING rule = 'published' OR count(verdict) > 0 ORDER BY min(cell), rule"""
 
 

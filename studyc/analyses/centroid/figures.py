@@ -11,10 +11,11 @@ BASES = alt.Scale(domain=["probe", "manifold"], range=COLOURS[:2])
 _CLAIMS = ["decodability", "shape", "ownership", "causal_use"]
 _OUTCOMES = {"passes": COLOURS[0], "partly": "#9fd3f2", "fails": "#f2b866", "no verdict": "#f1f1f1"}
 
-# Prompts, positions and probes are named only where the study has several.
+# Prompts, positions, sites and probes are named only where the study has several.
 _SERIES = """concat_ws(' · ', concept,
     CASE WHEN (SELECT count(DISTINCT prompt) > 1 FROM verdicts) THEN prompt END,
     CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM verdicts) THEN read_at END,
+    nullif(site, 'residual'),
     CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM verdicts) THEN probe END)"""
 # Both components share one scale, so that a circle is drawn as one. Labels keep their distance.
 PLANE = """ranges AS (
@@ -39,7 +40,7 @@ PLANE = """ranges AS (
     """
 SELECT cell, concept, layer, claim, verdict, outcome FROM claims
 WHERE probe = $probe AND model = $model AND task = $task AND prompt = $prompt
-    AND read_at = $read_at AND setting = $setting AND rule = $rule
+    AND read_at = $read_at AND site = $site AND setting = $setting AND rule = $rule
 ORDER BY cell, rule, claim""",
     defaults={"rule": "published"},
 )
@@ -193,10 +194,11 @@ def ablation(rows: list[Row]) -> Any:
 
 
 @drawn_from("""
-SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last')) AS panel,
+SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last'),
+        nullif(site, 'residual')) AS panel,
     layer, replace(basis, 'change_', '') AS basis, change, n_cells AS cells
 FROM (UNPIVOT by_layer ON change_probe, change_manifold INTO NAME basis VALUE change)
-WHERE probe = $probe ORDER BY model, task, prompt, read_at, layer, basis""")
+WHERE probe = $probe ORDER BY model, task, prompt, read_at, site, layer, basis""")
 def mean_ablation(rows: list[Row]) -> Any:
     """The mean change under ablation over the core concepts, for each model and task."""
     return ablation.draw(rows)

@@ -7,6 +7,7 @@ from pydantic import (
     Field,
 )
 
+from studyc.models.checkpoints import Checkpoint
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner
 from studyc.spec.analyses import Probe
@@ -69,6 +70,11 @@ class CentroidProbe(Probe):
 
     def check_examples(self, name: str, checked: CheckedStudy) -> None:
         checks.check_examples(self, ("probes", name), checked)
+
+    def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
+        if "answer" in self.settings and found.is_encoder and self.sites_in(checked.study, model):
+            message = f"`{model}` is an encoder, whose answer has no one direction in a layer"
+            checked.file.findings.error(("probes", name, "settings"), message, "remove `answer`")
 
     def plan(self, name: str, planner: Planner) -> None:
         planning.plan_probe(name, self, planner)

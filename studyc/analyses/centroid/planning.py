@@ -45,7 +45,7 @@ def plan_probe(name: str, probe: CentroidProbe, planner: Planner) -> None:
     diagnostics = Diagnostics(name, probe, planner)
     for model, task in planner.study.pairs_of(probe):
         for point in planner.points(model, task):
-            for site, setting in product(probe.sites_among(point.model.layers), probe.settings):
+            for site, setting in product(point.model.sites_of(probe), probe.settings):
                 planned = list(_SitePlanner(planner, name, probe, point, site, setting).plan())
                 diagnostics.add_site(point, site, planned)
                 cells += planned
@@ -196,5 +196,5 @@ class _SitePlanner:
         return "causal use needs an `answer`" if self.task.answer is None else None
 
     def _add(self, kind: type[S], concept: str, **options: Any) -> S:
-        options.setdefault("size", self.planner.size(self.point))
+        options.setdefault("size", self.planner.size(self.point, self.site))
         return self.planner.draft.add(kind, {**self.labels, "concept": concept}, **options)

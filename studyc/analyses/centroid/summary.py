@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from studyc.results.queries import Result
 
 _MOST_ROWS = 40
-_KEYS = ("model", "task", "prompt", "read_at", "probe", "setting")
+_KEYS = ("model", "task", "prompt", "read_at", "site", "probe", "setting")
 _MOST_SENTENCES = 12
 _IN_ORDER = "ORDER BY min(cell) OVER (PARTITION BY model, task, concept), cell"
 _VERDICTS = """
@@ -40,7 +40,9 @@ def summarise(query: Callable[[str], Result]) -> Iterator[tuple[str, Result] | s
     [(cells, *counts)] = query(
         f"SELECT count(*), {', '.join(f'count(DISTINCT {key})' for key in _KEYS)} FROM verdicts"
     ).rows
-    keys = "".join(f"{key}, " for key, count in zip(_KEYS, counts, strict=True) if count > 1)
+    varied = {key for key, count in zip(_KEYS, counts, strict=True) if count > 1}
+    varied |= {"site" for _ in query("FROM verdicts WHERE site <> 'residual' LIMIT 1").rows}
+    keys = "".join(f"{key}, " for key in _KEYS if key in varied)
     where = title = ""
     if cells > _MOST_ROWS:
         where = "WHERE passes_all_four"

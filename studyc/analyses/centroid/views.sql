@@ -77,7 +77,8 @@ SELECT
         WHEN verdict LIKE '%Tier B' OR verdict = 'shared' THEN 'partly'
         WHEN verdict LIKE 'none%' OR verdict IN ('not decodable', 'smooth', 'unordered', 'inherited', 'inactive') THEN 'fails'
         ELSE 'passes'
-    END AS outcome -- passes, fails or no verdict; partly for Tier B and for a shared code.
+    END AS outcome, -- passes, fails or no verdict; partly for Tier B and for a shared code.
+    site
 FROM long;
 
 -- A summary that spans tasks takes the largest of their values.
@@ -114,7 +115,8 @@ SELECT
     setting,
     probe,
     count(*) AS n_pairs, -- Pairs of decodable concepts.
-    share(superposed) AS superposition_rate -- The share of superposed pairs.
+    share(superposed) AS superposition_rate, -- The share of superposed pairs.
+    site
 FROM superposition
 GROUP BY ALL
 ORDER BY ALL;
@@ -246,11 +248,12 @@ SELECT
     core,
     best_shape, -- The commonest best shape; of equals, that with the larger total gap.
     count(*) AS n_layers, -- Layers at which it is best.
-    (sum(count(*)) OVER concept_key)::INTEGER AS n_fitted -- Layers at which shapes were compared.
+    (sum(count(*)) OVER concept_key)::INTEGER AS n_fitted, -- Layers at which shapes were compared.
+    site
 FROM tagged_verdicts
 WHERE best_shape IS NOT NULL
-GROUP BY probe, model, task, prompt, read_at, setting, concept, core, best_shape
-WINDOW concept_key AS (PARTITION BY probe, model, task, prompt, read_at, setting, concept)
+GROUP BY probe, model, task, prompt, read_at, site, setting, concept, core, best_shape
+WINDOW concept_key AS (PARTITION BY probe, model, task, prompt, read_at, site, setting, concept)
 QUALIFY row_number() OVER (concept_key ORDER BY count(*) DESC, sum(evidence_gap) DESC) = 1
 ORDER BY min(cell);
 
@@ -266,11 +269,12 @@ SELECT
     count(*) AS n_cells, -- Cells that were ablated.
     avg(accuracy_change_probe) AS change_probe, -- Their mean accuracy change under ablation of the probe subspace, in points.
     avg(accuracy_change_manifold) AS change_manifold,
-    retention_of(accuracy_change_manifold, accuracy_change_probe) AS retention
+    retention_of(accuracy_change_manifold, accuracy_change_probe) AS retention,
+    site
 FROM tagged_verdicts
 WHERE core AND causally_active IS NOT NULL
-GROUP BY probe, model, task, prompt, read_at, layer
-ORDER BY probe, model, task, prompt, read_at, layer;
+GROUP BY probe, model, task, prompt, read_at, site, layer
+ORDER BY probe, model, task, prompt, read_at, site, layer;
 
 -- Bootstrap intervals over the cells with an ownership verdict. Each concept of a model and task is
 -- drawn with all of its layers and settings.

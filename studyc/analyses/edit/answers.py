@@ -10,7 +10,7 @@ from studyc.data.names import columns_behind
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.concept import StoreTarget
 from studyc.steps.editors import Editor, Edits
-from studyc.steps.splits import Parts, Prefixes
+from studyc.steps.splits import Identities, Parts
 
 from .methods.counterparts import draw_counterparts
 
@@ -18,7 +18,7 @@ from .methods.counterparts import draw_counterparts
 class AnswerEditor(Editor):
     """An edit has one error unless greedy decoding yields the edited example's answer."""
 
-    prefixes: Prefixes
+    identities: Identities
     whole: bool
     selection: Step
     target: StoreTarget
@@ -28,8 +28,11 @@ class AnswerEditor(Editor):
     """Numbers the examples' answers."""
 
     def draw(self, context: Context, changed: int, count: int, rng: np.random.Generator) -> Edits:
-        tokens, position = self.prefixes.tokens, self.prefixes.position
-        examples, target = tokens.examples(context, self.prefixes.grade), context.read(self.target)
+        tokens, position = self.identities.tokens, self.identities.position
+        examples, target = (
+            tokens.examples(context, self.identities.grade),
+            context.read(self.target),
+        )
         kept = context.read(self.selection).arrays["row_of"] != LEFT_OUT
         usable = np.flatnonzero(kept & target.arrays["present"])
         # What the model has written before the position must begin the edited answer too.

@@ -10,7 +10,8 @@ from studyc.reporting.figure import COLOURS, FLAT, drawn_from, panels
 
 @drawn_from("""
 SELECT concat(model, ' · ', task, ' · ', concept, ' at ' || nullif(read_at, 'all'), chr(10),
-        concat_ws(' ', probe, widths_of(role_dim, row_dim, column_dim, filler_dim))) AS panel,
+        concat_ws(' ', probe, widths_of(role_dim, row_dim, column_dim, filler_dim),
+            nullif(site, 'residual'))) AS panel,
     roles_changed, directions, coalesce(scaling, 'fixed') AS scaling, mean_errors
 FROM interventions WHERE intervention = $intervention AND mean_errors IS NOT NULL""")
 def edits(rows: list[Row]) -> Any:

@@ -11,7 +11,7 @@ from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner
 from studyc.spec.analyses import Intervention
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import Layers, Names, Several, Sizes, one_or_more
+from studyc.spec.fields import Layers, Names, Several, Sites, Sizes, one_or_more
 from studyc.spec.study import Study
 
 from . import checks, planning
@@ -26,6 +26,8 @@ class EditIntervention(Intervention):
     """The `linear` and `tpr` probes to edit through, at every point of their sweeps."""
     layers: Layers = None
     """The layers that are edited together, each through its own probe; all by default."""
+    sites: Sites | None = None
+    """The sites to edit, each alone. By default, those of each probe."""
     roles_changed: Annotated[Sizes, Field(min_length=1)] = (1,)
     """How many roles an edit changes. A list is a sweep."""
     scales: Annotated[Several[PositiveFloat], Field(min_length=1), one_or_more(float)] = tuple(
@@ -41,6 +43,10 @@ class EditIntervention(Intervention):
         probes = [study.probes[key] for key in self.probes if key in study.probes]
         edited = {each[0] for probe in probes for each in checks.edited_by(probe, study)}
         return (self.layers or ()) if model in edited else ()
+
+    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
+        covers = any(study.probes[key].sites_in(study, model) for key in self.probes)
+        return (self.sites or ()) if covers else ()
 
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         checks.check_keys(self, ("interventions", name), study, findings)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cache, partial
+from itertools import product
 from typing import TYPE_CHECKING
 
 from studyc.core.arrays import number_distinct
-from studyc.core.sites import Site
+from studyc.core.sites import Site, sites_named
 from studyc.data.splits import Part
 from studyc.planning.planner import Planner, ReadPoint, variant_label
 from studyc.steps.editors import Editor
@@ -26,13 +28,14 @@ def plan_edits(name: str, edit: EditIntervention, planner: Planner) -> None:
         edited = edited_by(probe, planner.study)
         for fit in probe.fits(key, planner):
             point, concept = fit.point, fit.concept
-            sites = sorted(map(Site, edit.layers or ())) or sorted(
-                probe.sites_among(point.model.layers)
-            )
-            if not sites or (point.model.name, point.task, concept) not in edited:
+            layers = sorted(edit.layers or probe.layers_among(point.model.layers))
+            if (point.model.name, point.task, concept) not in edited:
                 continue
-            for changed in edit.roles_changed:
-                about = {**point.labels, "intervention": name, "probe": key}
+            by_name: dict[str, list[Site]] = defaultdict(list)
+            for site in sites_named(edit.sites or probe.sites, layers, point.model.extents):
+                by_name[site.name].append(site)
+            for sites, changed in product(by_name.values(), edit.roles_changed):
+                about = {**point.labels, "site": sites[0].name, "intervention": name, "probe": key}
                 about |= {"concept": concept, "roles_changed": changed}
                 step = planner.draft.add(
                     Steer,
@@ -60,5 +63,7 @@ def _editor(planner: Planner, point: ReadPoint, site: Site, concept: str, part: 
     dataset = planner.datasets[point.task]
     feed = planner.feeds.of_table(point, site, concept, False, part, point)
     held, answers = held_fixed(dataset, concept), number_distinct(dataset.answers or ())
-    prefixes, whole = planner.prefixes(point), planner.whole(point)
-    return AnswerEditor(prefixes, whole, feed.view.selection, feed.target, feed.part, held, answers)
+    identities, whole = planner.identities(point), planner.whole(point)
+    return AnswerEditor(
+        identities, whole, feed.view.selection, feed.target, feed.part, held, answers
+    )

@@ -22,7 +22,8 @@ CREATE TABLE history.interventions (
     mean_errors DOUBLE, -- In a table, the share of wrong answers. A stream counts its own, such as wrong and missing moves.
     success_rate DOUBLE, -- The share of edits with no error.
     path VARCHAR,
-    reason VARCHAR -- Why nothing was edited.
+    reason VARCHAR, -- Why nothing was edited.
+    site VARCHAR
 );
 
 -- Each edit of a test example, with its errors under the probe's directions.
@@ -46,5 +47,6 @@ CREATE TABLE history.edits (
     new_values VARCHAR[], -- Their fillers after.
     errors_unedited INTEGER, -- With no shift.
     errors_best INTEGER, -- At this edit's best scales.
-    errors_fixed INTEGER -- At the fixed scale.
+    errors_fixed INTEGER, -- At the fixed scale.
+    site VARCHAR
 );

@@ -17,7 +17,8 @@ SELECT
     max(scale) FILTER (directions = 'probe') AS scale,
     max(mean_errors) FILTER (directions = 'random' AND scaling = 'best') AS random_best_scale, -- Random directions, at their best scales.
     max(mean_errors) FILTER (directions = 'random' AND scaling = 'fixed') AS random_fixed_scale, -- Random directions, at their fixed scale.
-    max(reason) AS reason -- Why nothing was edited.
+    max(reason) AS reason, -- Why nothing was edited.
+    site
 FROM interventions
 GROUP BY ALL
 ORDER BY ALL;

@@ -56,7 +56,7 @@ def _check_transfer(
         if name not in study.tasks_of(model):
             hint = "add it to the model's `tasks`, or keep the model out with `models`"
             if study.models[model].activations:
-                hint = "stored activations are of one task; `split: {by: ...}` holds out groups"
+                hint = "give each task a file: `activations: {TASK: FILE, ...}`"
             findings.error(at, f"the model `{model}` does not run the task `{name}`", hint)
         elif len(nouns := sorted({task.examples.noun, other.examples.noun})) > 1:
             findings.error(at, f"a probe cannot pass between {' and '.join(nouns)}", "remove it")

@@ -16,7 +16,7 @@ _ACCURACY = alt.Axis(format="~%")
 _RELATIONS = ["adjacent", "row", "column", "diagonal", "unrelated"]
 
 _FEATURED = """
-SELECT concat(subject, chr(10), probe, ' ', widths, ', layer ', layer) AS panel, trained_probe
+SELECT concat(subject, chr(10), probe, ' ', widths, ', ', site_text(layer, site)) AS panel, trained_probe
 FROM trained_summary WHERE featured"""
 
 _EMBEDDINGS = """
@@ -32,11 +32,12 @@ WHERE embedding <> 'filler' ORDER BY trained_probe DESC, embedding DESC, {column
 
 @_drawn_from("""
 SELECT subject || if(accuracy IS NULL, ': R²', ': accuracy') AS panel, layer,
-    concat_ws(' ', probe, widths) AS probe, coalesce(accuracy, r2) AS score
+    concat_ws(' ', probe, widths, nullif(nullif(site, 'residual'), 'embeddings')) AS probe,
+    coalesce(accuracy, r2) AS score
 FROM trained_summary
 WHERE model = $model AND task = $task AND score IS NOT NULL
 QUALIFY bool_or(featured) OVER (PARTITION BY subject, trained_summary.probe, widths)
-    AND count(DISTINCT layer) OVER (PARTITION BY subject) > 1
+    AND count(DISTINCT layer) OVER (PARTITION BY subject) > 1 AND site NOT LIKE '%:%'
 ORDER BY trained_probe""")
 def accuracy_by_layer(rows: list[Row]) -> Any:
     """Each probe at the best point of its sweep."""
@@ -50,7 +51,22 @@ def accuracy_by_layer(rows: list[Row]) -> Any:
 
 
 @_drawn_from("""
-SELECT concat(subject, chr(10), concat_ws(' ', probe, widths), if(accuracy IS NULL, ': R²', ': accuracy')) AS panel,
+SELECT concat(subject, chr(10), concat_ws(' ', probe, widths, split_part(site, ':', 1)),
+        if(accuracy IS NULL, ': R²', ': accuracy')) AS panel,
+    layer, try_cast(split_part(site, ':', 2) AS INTEGER) AS head, coalesce(accuracy, r2) AS score
+FROM trained_summary
+WHERE model = $model AND task = $task AND score IS NOT NULL
+QUALIFY bool_or(featured) OVER (PARTITION BY subject, probe, widths) AND head IS NOT NULL
+ORDER BY trained_probe""")
+def accuracy_by_head(rows: list[Row]) -> Any:
+    """Each probe of heads, queries, keys or values, by layer and head."""
+    colour = alt.Color("score:Q", scale=alt.Scale(scheme="viridis"))
+    tiles = _tiles("head", "layer", colour, ("head", "layer"))
+    return panels(tiles, rows, 260, 260).resolve_scale(x="independent", color="independent")
+
+
+@_drawn_from("""
+SELECT concat(subject, chr(10), concat_ws(' ', probe, widths, nullif(site, 'residual')), if(accuracy IS NULL, ': R²', ': accuracy')) AS panel,
     layer, test_task, coalesce(accuracy, r2) AS score
 FROM scores JOIN (SELECT trained_probe, subject, widths, featured FROM trained_summary) USING (trained_probe)
 WHERE score IS NOT NULL
@@ -84,10 +100,10 @@ def regression(rows: list[Row]) -> Any:
 
 
 @_drawn_from("""
-SELECT 'layer ' || layer AS panel, role_dim, filler_dim, accuracy
+SELECT site_text(layer, site) AS panel, role_dim, filler_dim, accuracy
 FROM trained_summary
 WHERE subject = $subject AND probe = $probe AND role_dim IS NOT NULL AND accuracy IS NOT NULL
-QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe""")
+QUALIFY count(*) OVER (PARTITION BY layer, site) > 1 ORDER BY trained_probe""")
 def accuracy_by_width(rows: list[Row]) -> Any:
     """A bilinear probe's sweep."""
     lines = _lines().encode(
@@ -100,11 +116,11 @@ def accuracy_by_width(rows: list[Row]) -> Any:
 
 
 @_drawn_from("""
-SELECT concat('layer ', layer, ', filler width ', filler_dim) AS panel,
+SELECT concat(site_text(layer, site), ', filler width ', filler_dim) AS panel,
     row_dim, column_dim, accuracy
 FROM trained_summary
 WHERE subject = $subject AND probe = $probe AND row_dim IS NOT NULL AND accuracy IS NOT NULL
-QUALIFY count(*) OVER (PARTITION BY layer) > 1 ORDER BY trained_probe""")
+QUALIFY count(*) OVER (PARTITION BY layer, site) > 1 ORDER BY trained_probe""")
 def accuracy_by_row_and_column(rows: list[Row]) -> Any:
     """A trilinear probe's sweep."""
     legend = alt.Legend(format=".0%")
@@ -118,7 +134,7 @@ SELECT 'truncated SVD' AS method, 'rank ' || rank AS size, t.n_parameters, t.acc
 FROM truncations t JOIN cut USING (trained_probe) WHERE test_task = cut.task
 UNION ALL
 SELECT DISTINCT 'bilinear, filler width ' || s.filler_dim, s.widths, s.n_parameters, s.accuracy
-FROM trained_summary s JOIN cut USING (subject, layer)
+FROM trained_summary s JOIN cut USING (subject, layer, site)
 WHERE s.role_dim IS NOT NULL AND s.accuracy IS NOT NULL
     AND $trained_probe IN (SELECT trained_probe FROM truncations)
 ORDER BY n_parameters, method""")

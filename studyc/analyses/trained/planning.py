@@ -76,7 +76,7 @@ class _Target:
             shuffled=shuffled,
             rule=self.thresholds.rule(TrainingRule),
             seed=planner.study.seed,
-            size=planner.size(self.point),
+            size=planner.size(self.point, site),
         )
 
     def _design(self, widths: dict[str, int]) -> ProbeDesign:

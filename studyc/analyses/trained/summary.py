@@ -6,7 +6,9 @@ from studyc.results.queries import Result
 
 _MOST_ROWS = 40
 _SCORES = """
-SELECT subject, probe, layer, widths, nullif(test_task, task) AS "tested on",
+SELECT subject, probe, layer, widths,
+    if((SELECT bool_or(site <> 'residual') FROM scores), site, NULL) AS site,
+    nullif(test_task, task) AS "tested on",
     round(accuracy, 4) AS accuracy, round(majority_accuracy, 4) AS majority,
     round(control_accuracy, 4) AS control, round(r2, 4) AS r2, round(control_r2, 4) AS "control r2",
     converged, reason

@@ -13,10 +13,12 @@ from studyc.core.arrays import LEFT_OUT, Floats, Ints, random_stream
 from studyc.core.featurizers import Subspace
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Row, Step
+from studyc.models.encoded import Encoded
 from studyc.models.queries import Edit, Query, Score, Tokens
-from studyc.models.tokens import Encoded, tokenizer_for
+from studyc.models.tokens import tokenizer_for
 from studyc.steps.capture import Grade
-from studyc.steps.tokenize import Position, Tokenize, query_for
+from studyc.steps.positions import Position, query_for
+from studyc.steps.tokenize import Tokenize
 from studyc.steps.views import CellData
 
 from ..methods.causal import CausalRule, draw_pairs, measure_effect, random_subspace
@@ -30,7 +32,7 @@ _BASES = ("probe", "manifold")
 class EditingStep(ModelStep):
     """Runs the model with one site changed at one position."""
 
-    batched_over = ("layer", "setting", "concept")
+    batched_over = ("layer", "site", "setting", "concept")
     tokens: Tokenize
     grade: Grade
     whole: bool

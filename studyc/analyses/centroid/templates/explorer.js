@@ -70,7 +70,7 @@ async function explore(root) {
     }
     root.querySelector("#evidence h3").replaceChildren(
       `${choice.concept} at layer ${choice.layer}`,
-      element("small", {}, `${choice.model} · ${choice.task} · ${choice.setting} · cell ${choice.cell}`));
+      element("small", {}, `${choice.model} · ${choice.task} · ${choice.site} · ${choice.setting} · cell ${choice.cell}`));
     root.dataset.cell = choice.cell;
   }
 

@@ -14,7 +14,7 @@ _LARGEST_GRAM = 32  # items; a sweep over 64 roles would store millions of cosin
 
 
 class Inspection(Step):
-    batched_over = ("layer", "setting", "probe", "concept", "widths")
+    batched_over = ("layer", "site", "setting", "probe", "concept", "widths")
 
     probe: Train
     structure: Structure

@@ -13,8 +13,8 @@ from studyc.core.cells import CellRows
 from studyc.core.featurizers import Subspace
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Step
+from studyc.models.encoded import Encoded
 from studyc.models.queries import Edit
-from studyc.models.tokens import Encoded
 
 from ...methods.strict import causal
 from ...methods.strict.ownership import DesignMatrices

@@ -1,0 +1,124 @@
+"""Where each family of models keeps the parts of a block, and how wide they are."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from studyc.core.sites import Extent, Site
+
+_PROJECTIONS = ("query", "key", "value")
+_NEURON_COUNTS = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim")
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Some columns of what enters or leaves a module."""
+
+    module: str
+    """Its path within the block."""
+    side: Literal["input", "output"]
+    width: int
+    columns: slice
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """Paths within a block."""
+
+    attention_out: str
+    """Attention's output projection."""
+    mlp_out: str
+    """The MLP's output projection."""
+    qkv: str = ""
+    """The three projections, apart from each other by spaces, or the one that holds them all."""
+    interleaved: bool = False
+    """Whether that one goes head by head, and not through all queries first."""
+    attention_norm: str = ""
+    mlp_norm: str = ""
+    """Norms after the sublayers, before they are added to the residual stream."""
+    experts: bool = False
+    """A mixture of experts has no one set of neurons, and `mlp_out` is the whole of it."""
+
+    def extents(self, config: Any) -> dict[str, Extent]:
+        width, heads = config.hidden_size, config.num_attention_heads
+        each = getattr(config, "head_dim", None) or width // heads
+        grouped = getattr(config, "num_key_value_heads", None) or heads
+        found = dict.fromkeys(("attention", "mlp"), Extent(1, width))
+        found["head"] = Extent(heads, each)
+        if not self.experts:
+            counts = (getattr(config, name, None) for name in _NEURON_COUNTS)
+            found["neurons"] = Extent(1, next(filter(None, counts), 4 * width))
+        for part, count in zip(_PROJECTIONS, (heads, grouped, grouped), strict=True):
+            found |= {part: Extent(count, each)} if self.qkv else {}
+        return found
+
+    def tap(self, site: Site, extents: dict[str, Extent]) -> Tap:
+        heads, each = extents[site.part]
+        start, width = site.head * each, heads * each
+        if site.part not in _PROJECTIONS:
+            module = {
+                "head": self.attention_out,
+                "attention": self.attention_norm or self.attention_out,
+                "neurons": self.mlp_out,
+                "mlp": self.mlp_norm or self.mlp_out,
+            }[site.part]
+        elif " " in self.qkv:
+            module = self.qkv.split()[_PROJECTIONS.index(site.part)]
+        else:
+            module, index = self.qkv, _PROJECTIONS.index(site.part)
+            widths = [extents[part].heads * each for part in _PROJECTIONS]
+            start = 3 * start + index * each if self.interleaved else start + sum(widths[:index])
+            width = sum(widths)
+        is_input = site.part in ("head", "neurons")
+        return Tap(module, "input" if is_input else "output", width, slice(start, start + each))
+
+
+def _three(path: str, names: str = "q_proj k_proj v_proj") -> str:
+    return " ".join(f"{path}.{name}" for name in names.split())
+
+
+_LLAMA = Anatomy("self_attn.o_proj", "mlp.down_proj", _three("self_attn"))
+_BERT = Anatomy(
+    "attention.output.dense", "output.dense", _three("attention.self", "query key value")
+)
+_FAMILIES = {
+    "gpt2": Anatomy("attn.c_proj", "mlp.c_proj", "attn.c_attn"),
+    "gpt_bigcode": Anatomy("attn.c_proj", "mlp.c_proj"),
+    "gpt_neo": Anatomy("attn.attention.out_proj", "mlp.c_proj", _three("attn.attention")),
+    "gptj": Anatomy("attn.out_proj", "mlp.fc_out", _three("attn")),
+    "gpt_neox": Anatomy(
+        "attention.dense", "mlp.dense_4h_to_h", "attention.query_key_value", interleaved=True
+    ),
+    "bloom": Anatomy(
+        "self_attention.dense",
+        "mlp.dense_4h_to_h",
+        "self_attention.query_key_value",
+        interleaved=True,
+    ),
+    "falcon": Anatomy("self_attention.dense", "mlp.dense_4h_to_h"),
+    "opt": Anatomy("self_attn.out_proj", "fc2", _three("self_attn")),
+    "phi": Anatomy("self_attn.dense", "mlp.fc2", _three("self_attn")),
+    "phi3": replace(_LLAMA, qkv="self_attn.qkv_proj"),
+    "starcoder2": replace(_LLAMA, mlp_out="mlp.c_proj"),
+    "llama cohere gemma mistral olmo qwen2 qwen3 smollm3 stablelm": _LLAMA,
+    "gemma2 gemma3_text olmo2 olmo3": replace(
+        _LLAMA, attention_norm="post_attention_layernorm", mlp_norm="post_feedforward_layernorm"
+    ),
+    "mixtral olmoe qwen2_moe qwen3_moe": replace(_LLAMA, mlp_out="mlp", experts=True),
+    "bert camembert electra roberta xlm-roberta": _BERT,
+    "deberta-v2": replace(_BERT, qkv=_three("attention.self", "query_proj key_proj value_proj")),
+    "distilbert": Anatomy(
+        "attention.out_lin", "ffn.lin2", _three("attention", "q_lin k_lin v_lin")
+    ),
+    "modernbert": Anatomy("attn.Wo", "mlp.Wo", "attn.Wqkv"),
+    "mpnet": Anatomy("attention.attn.o", "output.dense", _three("attention.attn", "q k v")),
+}
+ANATOMIES = {kind: anatomy for kinds, anatomy in _FAMILIES.items() for kind in kinds.split()}
+"""By `model_type`. A model that is not here has only `residual` and `embeddings`."""
+
+
+def extents_of(config: Any) -> dict[str, Extent]:
+    """Every part that a model has. Hyper-connections carry several streams, read side by side."""
+    streams = getattr(config, "hc_mult", None) or getattr(config, "hc_count", None) or 1
+    found = dict.fromkeys(("residual", "embeddings"), Extent(1, streams * config.hidden_size))
+    anatomy = ANATOMIES.get(config.model_type)
+    return found | (anatomy.extents(config) if anatomy else {})

@@ -1,0 +1,72 @@
+"""An example as a model's tokens, and a text with the characters that each token covers."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Literal
+
+from studyc.models.queries import Query, Tokens
+
+Merge = Literal["space", "text"]
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """One example as a model sees it."""
+
+    prompt: Tokens
+    fields: tuple[range, ...]
+    """The tokens of each field, in the template's order."""
+    text: range
+    """The tokens of the filled template, without those that a tokenizer or a chat adds."""
+    answer: Tokens = ()
+    respelled: Tokens = ()
+    """The answer with its leading space toggled, which the model is free to prefer."""
+    merge: Merge | None = None
+    """What an answer's first token swallowed from the prompt, when tokenised together."""
+    others: tuple[Tokens, ...] = ()
+    """The other correct answers: two entries for each, as `answer` and `respelled` are."""
+    is_causal: bool = True
+    """Whether a token sees only those before it."""
+    mask: int | None = None
+    """Where an encoder answers."""
+
+    @property
+    def candidates(self) -> tuple[Tokens, ...]:
+        """Every way to be correct. Some entries are empty."""
+        return self.answer, self.respelled, *self.others
+
+    @property
+    def last(self) -> int:
+        """The prompt's last token, but for those that close an encoder's."""
+        return (len(self.prompt) if self.is_causal else self.text.stop) - 1
+
+    def answering(self, candidate: int) -> "Encoded":
+        return replace(self, answer=self.candidates[candidate], respelled=(), others=())
+
+    def asking(
+        self, targets: Tokens, spans: tuple[range, ...] = (), *, whole: bool, written: Tokens = ()
+    ) -> Query:
+        """For `targets` after what is `written` of the answer, and if `whole` for their end."""
+        if self.is_causal:
+            return Query(self.prompt + written, targets, spans, whole and bool(targets))
+        return Query(self.prompt, targets[:1], spans, mask=self.mask)
+
+
+@dataclass(frozen=True)
+class Tokenised:
+    tokens: Tokens
+    spans: list[tuple[int, int]]
+
+    def cut_at(self, offset: int) -> "Tokenised | None":
+        """The tokens before an offset, if some follow it and none lies across it."""
+        count = sum(end <= offset and start < offset for start, end in self.spans)
+        if 0 < count < len(self.spans) and self.spans[count - 1][1] == offset:
+            return Tokenised(self.tokens[:count], self.spans[:count])
+        return None
+
+    def covering(self, start: int, end: int, added: int = 0) -> range:
+        """The tokens that hold any of these characters, once `added` others stand before all."""
+        first = bisect_right(self.spans, start, key=itemgetter(1))
+        stop = bisect_left(self.spans, end, key=itemgetter(0)) if start < end else first
+        return range(max(0, first + added), max(0, first + added, stop + added))

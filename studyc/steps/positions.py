@@ -1,0 +1,87 @@
+"""Where in a prompt activations are read and changed. Where in the model is a `Site`."""
+
+from dataclasses import dataclass
+
+from studyc.data.prompts import Prompts
+from studyc.models.encoded import Encoded
+from studyc.models.queries import Query, Tokens
+
+_NOWHERE = range(0)
+
+
+@dataclass(frozen=True)
+class Position:
+    kind: str = "last"
+    """`last`, `field`, `first`, `after`, `mean`, `token` or `answer`."""
+    index: int | None = None
+    """Of the field in the template, or of the token. None for `last`, and the whole text's mean."""
+
+    @classmethod
+    def parse(cls, text: str, prompts: Prompts) -> "Position":
+        kind, _, name = text.partition(":")
+        if not name:
+            return cls(kind)
+        return cls(kind, int(name) if kind in ("token", "answer") else prompts.field_named(name))
+
+    @property
+    def is_in_answer(self) -> bool:
+        return self.kind == "answer"
+
+    @property
+    def why_absent(self) -> str:
+        if self.kind in ("answer", "token"):
+            return f"{'answers' if self.is_in_answer else 'prompts'} are too short"
+        return "fields are empty" + " or end their prompt" * (self.kind == "after")
+
+    def span_in(self, example: Encoded) -> range:
+        """The tokens whose mean is read; none if the example lacks the position."""
+        if self.index is None:
+            return example.text if self.kind == "mean" else _one(example.last)
+        if self.kind == "token":
+            length = len(example.prompt)
+            return _one(self.index % length) if -length <= self.index < length else _NOWHERE
+        if self.is_in_answer:
+            if (offset := self.answer_offset(example)) is None:
+                return _NOWHERE
+            return _one(example.last + offset if example.mask is None else example.mask)
+        field = example.fields[self.index]
+        if self.kind == "after":
+            return _one(field.stop) if field and field.stop <= example.last else _NOWHERE
+        return {"field": field[-1:], "first": field[:1], "mean": field}[self.kind]
+
+    def answer_offset(self, example: Encoded) -> int | None:
+        """The answer token that is predicted here (elsewhere the first); None if there is none."""
+        if not self.is_in_answer or self.index is None:
+            return 0
+        length = len(example.answer) if example.is_causal else 1
+        return self.index % length if -length <= self.index < length else None
+
+    def exists_in(self, example: Encoded) -> bool:
+        return bool(self.span_in(example))
+
+    def identity(self, example: Encoded) -> Tokens:
+        """Equal for two examples just when they have the same activation here."""
+        span = self.span_in(example)
+        if not example.is_causal:
+            return (*example.prompt, -span.start, -len(span))
+        seen = (example.prompt + example.answer)[: span.stop]
+        return (*seen, -len(span)) if span[1:] else seen
+
+    def remaining(self, example: Encoded) -> Tokens:
+        """The part of the answer that an edit here can still change."""
+        return example.answer[self.answer_offset(example) :]
+
+    def patched(self, recipient: Encoded, donor: Encoded, *, whole: bool) -> Query:
+        """The recipient up to here, then what the donor's answer has from here on."""
+        written, span = recipient.answer[: self.answer_offset(recipient)], self.span_in(recipient)
+        return recipient.asking(self.remaining(donor), (span,), whole=whole, written=written)
+
+
+def query_for(example: Encoded, positions: list[Position], *, whole: bool) -> Query:
+    """A position that the example lacks is read at its first token, and left out later."""
+    spans = tuple(position.span_in(example) or _one(0) for position in positions)
+    return example.asking(example.answer, spans, whole=whole)
+
+
+def _one(index: int) -> range:
+    return range(index, index + 1)
