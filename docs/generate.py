@@ -14,7 +14,7 @@ from studyc.results.schema import create_schema
 from studyc.spec import limits
 from studyc.spec.composing import study_model, thresholds_model
 from studyc.spec.concept import Concept
-from studyc.spec.examples import Sample
+from studyc.spec.examples import Subset
 from studyc.spec.locations import Download
 from studyc.spec.study import Model, Split, Synthetic
 from studyc.spec.thresholds import Thresholds
@@ -28,7 +28,7 @@ SECTIONS = {
     "A task's examples": task.model_fields["examples"].annotation,
     **{f"Examples from `{key}`": kind for key, kind in registered("sources").items()},
     "A download": Download,
-    "A sample": Sample,
+    "A sample": Subset,
     "A split": Split,
     "A concept": Concept,
     **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},

@@ -22,7 +22,7 @@ from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, unit_of
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
-from studyc.spec.examples import Sample
+from studyc.spec.examples import Subset
 from studyc.spec.study import Study, Task
 
 
@@ -211,7 +211,7 @@ def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -
     return evaluator.table.take([index for index, passed in enumerate(passes) if passed])
 
 
-def _sample(evaluator: Evaluator, sample: Sample, seed: int, warn: Callable[[str], None]) -> Table:
+def _sample(evaluator: Evaluator, sample: Subset, seed: int, warn: Callable[[str], None]) -> Table:
     table, noun = evaluator.table, "examples" if sample.by is None else f"values of `{sample.by}`"
     groups = number_distinct(
         table.rows if sample.by is None else required_texts(sample.by, evaluator)

@@ -52,7 +52,7 @@ def split_name(name: str) -> tuple[str, FileFormat | None]:
     return path.stem, _FORMATS.get(path.suffix.lower())
 
 
-class Sample(Section):
+class Subset(Section):
     """A seeded random subset of the examples."""
 
     n: PositiveInt
@@ -110,7 +110,7 @@ class Examples(Section):
     where: ExpressionText | None = None
     """Keeps the examples for which this is true."""
     sample: (
-        Annotated[Sample, BeforeValidator(_count_alone, json_schema_input_type=Sample | int)] | None
+        Annotated[Subset, BeforeValidator(_count_alone, json_schema_input_type=Subset | int)] | None
     ) = None
     """Then keeps a seeded random subset: so many examples, or `{n, by}` for whole groups."""
     store: Literal["all", "used"] = "all"

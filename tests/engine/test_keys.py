@@ -96,8 +96,8 @@ EDITS = [
     ("Examples.where", READ + "examples.where", "sum <= 12", ""),
     ("Examples.where", READ + "examples.where", "sum < 12", "concept tokenize units values"),
     ("Examples.sample", READ + "examples.sample", 91, "concept tokenize units values"),
-    ("Sample.n", READ + "examples.sample", {"n": 90}, ""),
-    ("Sample.by", READ + "examples.sample", {"n": 9, "by": "u"}, "concept tokenize units values"),
+    ("Subset.n", READ + "examples.sample", {"n": 89}, "concept tokenize units values"),
+    ("Subset.by", READ + "examples.sample", {"n": 9, "by": "u"}, "concept tokenize units values"),
     ("Othello.games", PLAYED + "games", 21, "legal_moves unseen"),
     ("Othello.file", "tasks.recorded.examples.othello.file", "other.txt", "legal_moves unseen"),
     ("Othello.encoding", "tasks.recorded.examples.othello.encoding", "cp1252", ""),
@@ -361,4 +361,4 @@ def test_every_field_is_changed():
     left = {name for base, name in fields if not issubclass(base, Thresholds)}
     whole_sections = {"models", "tasks", "probes", "interventions", "thresholds", "examples"}
     whole_sections |= {"othello", "split", "synthetic", "concepts"}
-    assert left == {*whole_sections, "studyc", "type", "revision"}
+    assert left == {*whole_sections, "studyc", "type", "revision", "url", "sha256"}
