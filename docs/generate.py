@@ -14,6 +14,7 @@ from studyc.results.schema import create_schema
 from studyc.spec import limits
 from studyc.spec.composing import study_model, thresholds_model
 from studyc.spec.concept import Concept
+from studyc.spec.counterfactuals import Counterfactual
 from studyc.spec.examples import Subset
 from studyc.spec.locations import Download
 from studyc.spec.study import Model, Split, Synthetic
@@ -29,6 +30,7 @@ SECTIONS = {
     **{f"Examples from `{key}`": kind for key, kind in registered("sources").items()},
     "A download": Download,
     "A sample": Subset,
+    "A counterfactual": Counterfactual,
     "A split": Split,
     "A concept": Concept,
     **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},
@@ -63,7 +65,7 @@ def keys_page():
     ]
     for title, section in SECTIONS.items():
         rows = [
-            (f"`{name}`", default_of(field), field.description)
+            (f"`{field.alias or name}`", default_of(field), field.description)
             for name, field in section.model_fields.items()
         ]
         parts += [f"## {title}", section.__doc__, table(("Key", "Default", "Meaning"), rows)]

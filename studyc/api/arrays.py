@@ -19,7 +19,8 @@ from studyc.models.devices import choose_hardware
 from studyc.planning.abilities import check_has_site
 from studyc.planning.models import ResolvedModel
 from studyc.planning.planner import Planner, ReadPoint
-from studyc.spec.fields import Invalid, check_position, check_site
+from studyc.spec.fields import Invalid, check_site
+from studyc.spec.positions import check_position
 from studyc.spec.references import check_position_in
 from studyc.spec.study import Study
 from studyc.steps.capture import Capture

@@ -82,6 +82,7 @@ def check(study: StudyPath) -> None:
     for warning in checked.file.findings.diagnostics:
         output.tell(warning)
     output.print_units(checked.units)
+    output.print_pairs(checked)
     print(f"{study}: ok")
 
 

@@ -17,9 +17,15 @@ from studyc.api.planning import Preview
 from studyc.api.running import Run
 from studyc.core.registry import plugins
 from studyc.core.steps import Row
+from studyc.data.prompts import members_of
 from studyc.errors import in_bytes, listing
+from studyc.planning.checking import CheckedStudy
 from studyc.reporting.tables import TABLE_FORMATS
 from studyc.results.queries import Result
+
+_WARNINGS = """
+SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last')),
+    message, hint FROM warnings"""
 
 
 class Format(StrEnum):
@@ -52,7 +58,7 @@ def print_result(result: Result, form: Format) -> None:
 
 def print_run(run: Run) -> None:
     query = partial(api.sql, run.folder)
-    for row in query("SELECT model || ' · ' || task, message, hint FROM warnings").rows:
+    for row in query(_WARNINGS).rows:
         warn(*row)
     for part in (part for plugin in plugins() if plugin.summary for part in plugin.summary(query)):
         if isinstance(part, str):
@@ -91,7 +97,8 @@ def print_plan(preview: Preview) -> None:
                 json.dumps(sample[f"{part}_tokens"], ensure_ascii=False)
                 for part in ("prompt", "answer")
             )
-            print(f"  {sample['task']}, {sample['prompt']} prompt: {prompt} → {answer}")
+            which = ", ".join(filter(None, (sample["task"], sample.get("counterfactual"))))
+            print(f"  {which}, {sample['prompt']} prompt: {prompt} → {answer}")
             for warning in sample["warnings"]:
                 warn(f"{model['model']} · {sample['task']}", **warning)
     print_units(preview.units)
@@ -122,6 +129,14 @@ def print_units(units: list[Row]) -> None:
         noun = "examples" if unit is None else f"values of `{unit}`"
         taken = f"{count:,} {noun} are taken as independent"
         print(printable(f"{task}: {taken} for {listing(names)}"))
+
+
+def print_pairs(checked: CheckedStudy) -> None:
+    for task, name, pair in checked.pairs:
+        print(printable(f"{task}: an example, and its counterfactual `{name}`:"))
+        for text, answer in pair:
+            due = f" → {listing(map(repr, members_of(answer)), 3)}" if answer else ""
+            print(f"  {text!r}{due}")
 
 
 def print_cleaning(cleaning: Cleaning, *, dry_run: bool) -> None:

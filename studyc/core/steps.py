@@ -196,6 +196,6 @@ def _steps_in(value: Any) -> Iterator[Step]:
     elif isinstance(value, Mapping):
         for item in value.values():
             yield from _steps_in(item)
-    elif isinstance(value, tuple) and value and isinstance(value[0], Step | Inputs):
+    elif isinstance(value, tuple) and value and isinstance(value[0], Step | Inputs | tuple):
         for item in value:
             yield from _steps_in(item)

@@ -11,15 +11,16 @@ import numpy as np
 from studyc.core.arrays import number_distinct
 from studyc.data import names
 from studyc.data.concepts import Coding, numbers_of
+from studyc.data.counterfactuals import Counterfactuals, counterfactuals_of
 from studyc.data.downloads import NotFetched
 from studyc.data.evaluation import Evaluator, Reported
 from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
 from studyc.data.joining import read_files
 from studyc.data.names import Definition
-from studyc.data.prompts import Answer, Prompts, answers_of, fill, required_texts
+from studyc.data.prompts import Answer, Prompts, answers_of, fill, members_of, required_texts
 from studyc.data.table import Column, Table, from_grid, from_rows, is_nested, plain
 from studyc.data.targets import Target, target_of
-from studyc.data.units import Columns, Unit, unit_of
+from studyc.data.units import Columns, Unit, unit_of, unit_of_answers
 from studyc.spec import limits
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.examples import Subset
@@ -45,6 +46,10 @@ class Dataset:
     """That of the task's split."""
     defined: dict[str, Definition]
     """What each derived column is computed from."""
+    foils: tuple[Answer, ...] | None
+    counterfactuals: dict[str, Counterfactuals]
+    answer_unit: Unit | None
+    """What is taken as independent where answers are measured."""
 
     def target(self, concept: str, *, binned: bool) -> Target:
         return self.binned[concept] if binned and concept in self.binned else self.targets[concept]
@@ -56,6 +61,7 @@ class Dataset:
 def build_dataset(study: Study, name: str, findings: Findings, *, download: bool) -> Dataset | None:
     """The dataset, which is whole only if `findings` holds no error afterwards."""
     task, at = study.tasks[name], ("tasks", name)
+    here: KeyPath
     defined = names.definitions(task, at, findings)
     source = None
     with _reporting((*at, "examples", "file"), findings):
@@ -83,7 +89,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
         limits.DERIVED_VALUES.check(len(table.rows) * len(task.concepts), f"`{name}`")
     evaluator = Evaluator(table, task, at, defined, findings)
 
-    prompts, answers, codings = {}, None, {}
+    prompts, answers, foils, codings = {}, None, None, {}
     for variant, template in task.prompt.items():
         with _reporting(here := (*at, "prompt", variant), findings):
             prompts[variant] = fill(template, evaluator, partial(findings.warn, here))
@@ -93,10 +99,21 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
             findings.warn((*at, "system"), message, "move it to the prompt")
     if task.answer is not None:
         with _reporting((*at, "answer"), findings):
-            answers = answers_of(evaluator)
-            longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
-            listed = sum(len(each) for each in answers if isinstance(each, tuple))
-            limits.TEXT.check(listed * longest, "a prompt before each listed answer")
+            answers = _answers("answer", evaluator, prompts)
+    if task.foil is not None and answers:
+        with _reporting(here := (*at, "foil"), findings):
+            foils = _answers("foil", evaluator, prompts)
+            pairs = zip(map(members_of, answers), map(members_of, foils), strict=True)
+            if both := sum(not set(own).isdisjoint(other) for own, other in pairs):
+                hint = "leave those out with `where`"
+                findings.warn(here, f"in {both:,} examples a foil is also an answer", hint)
+    counterfactuals = {}
+    own = Counterfactuals(prompts, answers, np.ones(len(table.rows), dtype=bool))
+    for key, spec in task.counterfactuals.items():
+        with _reporting(here := (*at, "counterfactuals", key), findings):
+            counterfactuals[key] = counterfactuals_of(
+                spec, task, evaluator, own, study.seed, here, findings
+            )
     by, units, columns = None, {}, Columns(evaluator)
     if task.split.by is not None:
         with _reporting((*at, "split", "by"), findings):
@@ -121,7 +138,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
                 findings.warn(
                     here, f"{subject} is empty in {empty:,} examples, which it leaves out"
                 )
-            units[key] = unit_of(key, targets[key], task, defined, columns)
+            units[key] = unit_of(key, concept, targets[key], task, defined, columns)
             if probes and (rival := units[key].rival):
                 findings.warn(
                     here,
@@ -129,8 +146,10 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
                     "if the model could read it from that column alone, name that as the `unit`; "
                     "any stated `unit` ends this warning",
                 )
-    grouping = None
+    grouping = answer_unit = None
     with _reporting((*at, "unit"), findings):
+        if any(each.asks_of(study, name) for _, each in study.analyses):
+            answer_unit = unit_of_answers(answers, task, defined, columns, len(table.rows))
         grouping = grouping_of_task(task, by, columns, len(table.rows))
     if grouping is None:
         return None
@@ -147,7 +166,18 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
         units,
         grouping,
         defined,
+        foils,
+        counterfactuals,
+        answer_unit,
     )
+
+
+def _answers(key: str, evaluator: Evaluator, prompts: dict[str, Prompts]) -> tuple[Answer, ...]:
+    found = answers_of(evaluator, key)
+    longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
+    listed = sum(len(each) for each in found if isinstance(each, tuple))
+    limits.TEXT.check(listed * longest, f"a prompt before each listed {key}")
+    return found
 
 
 def _is_tested_on(study: Study, task: str) -> bool:

@@ -39,6 +39,15 @@ class Evaluator:
         self._columns = dict(table.columns)
         self._codings: dict[str, Coding] = {}
 
+    def replacing(self, columns: dict[str, Column]) -> "Evaluator":
+        """With other values in some columns, from which all else is derived anew."""
+        other = Evaluator(self.table, self._task, self._at, self._defined, self._findings)
+        for name, column in columns.items():
+            own = self.table.columns.get(name)  # which may have several names
+            aliases = [alias for alias, each in self.table.columns.items() if each is own]
+            other._columns |= dict.fromkeys([name, *aliases], column)
+        return other
+
     def has(self, name: str) -> bool:
         return name in self._columns or name in self._defined
 
@@ -73,7 +82,10 @@ class Evaluator:
         if expression.bare_name in names:
             return self.column(names[0])  # keeps the source's spelling
 
-        if expression.members and definition.at[-1] == "answer":  # so that each keeps its spelling
+        if expression.members and definition.at[-1] in (
+            "answer",
+            "foil",
+        ):  # each keeps its spelling
             members = (self.evaluate(Definition.of(x, definition.at)) for x in expression.members)
             return list(map(list, zip(*members, strict=True)))
 

@@ -15,6 +15,7 @@ from studyc.spec.study import NO_UNIT, Task
 
 _NAMES = {("split", "by"), ("unit",), ("concepts", "roles"), ("concepts", "unit")}  # no expressions
 _NAMES |= {("examples", "sample", "by")}
+_NAMES |= {("counterfactuals", key) for key in ("set", "differs_in", "same")}
 HEADER_HINT = "if the file has no header, name its columns with `header: [...]`"
 
 
@@ -37,7 +38,8 @@ def definitions(task: Task, at: KeyPath, findings: Findings) -> dict[str, Defini
         name: Definition.of(text, (*at, "examples", "columns", name))
         for name, text in task.examples.columns.items()
     }
-    later = [] if task.answer is None else [("answer", Definition.of(task.answer, (*at, "answer")))]
+    answers = {"answer": task.answer, "foil": task.foil}.items()
+    later = [(key, Definition.of(text, (*at, key))) for key, text in answers if text is not None]
     for name, concept in task.concepts.items():
         here = (*at, "concepts", name)
         if concept.joint is not None:
@@ -72,8 +74,16 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
         used.append((str(task.unit), (*at, "unit")))
     if task.split.by is not None:
         used.append((task.split.by, (*at, "split", "by")))
-    if task.answer is not None and "answer" not in defined:
-        used.append(("answer", (*at, "answer")))
+    for key in ("answer", "foil"):
+        if getattr(task, key) is not None and key not in defined:
+            used.append((key, (*at, key)))
+    for name, other in task.counterfactuals.items():
+        here = (*at, "counterfactuals", name)
+        for column, text in (other.set or {}).items():
+            used.append((column, (*here, "set")))
+            used += [(read, (*here, "set", column)) for read in Expression(text).names]
+        used += [(other.differs_in, (*here, "differs_in"))] if other.differs_in else []
+        used += [(column, (*here, "same")) for column in other.same]
     for variant, template in task.prompt.items():
         used += [(name, (*at, "prompt", variant)) for name in template_fields(template)]
     return used
@@ -174,7 +184,11 @@ def check_names(
 
 def _written_names(at: KeyPath, findings: Findings) -> set[str]:
     sections = (("concepts",), ("constants",), ("examples", "columns"))
-    return {"answer", *(name for key in sections for name in findings.names_under((*at, *key)))}
+    return {
+        "answer",
+        "foil",
+        *(name for key in sections for name in findings.names_under((*at, *key))),
+    }
 
 
 def _check_cycles(defined: dict[str, Definition], findings: Findings) -> bool:

@@ -1,7 +1,7 @@
 """Fills prompt templates, noting where each field lies, and lists each example's answers."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from sys import intern
 from typing import Any, TypeAlias
@@ -31,9 +31,13 @@ class Prompts:
     mask: int | None = None
     """Which of the fields is an encoder's mask."""
 
-    def field_named(self, name: str) -> int:
-        """Its last appearance."""
-        return len(self.fields) - 1 - self.fields[::-1].index(name)
+    def take(self, indices: Ints) -> "Prompts":
+        texts = tuple(self.texts[index] for index in indices)
+        return replace(self, texts=texts, offsets=self.offsets[indices])
+
+
+def members_of(answer: Answer) -> tuple[str, ...]:
+    return (answer,) if isinstance(answer, str) else answer
 
 
 def fill(template: str, evaluator: Evaluator, warn: Callable[[str, str], None]) -> Prompts:
@@ -68,13 +72,13 @@ def fill(template: str, evaluator: Evaluator, warn: Callable[[str, str], None]) 
     return Prompts(texts, fields, np.stack(offsets, axis=1), next(iter(masks), None))
 
 
-def answers_of(evaluator: Evaluator) -> tuple[Answer, ...]:
+def answers_of(evaluator: Evaluator, name: str = "answer") -> tuple[Answer, ...]:
     found: list[Answer] = []
-    for index, cell in enumerate(evaluator.column("answer")):
-        members = tuple(dict.fromkeys(_members(cell)))
-        limits.ANSWERS.check(len(members), "`answer`")
+    for index, cell in enumerate(evaluator.column(name)):
+        members = tuple(dict.fromkeys(_members(cell, name)))
+        limits.ANSWERS.check(len(members), f"`{name}`")
         if not members:
-            raise _empty("answer", index, evaluator)
+            raise _empty(name, index, evaluator)
         found.append(members if members[1:] else members[0])
     return tuple(found)
 
@@ -86,12 +90,12 @@ def required_texts(name: str, evaluator: Evaluator) -> list[str]:
     return [str(cell) for cell in column]
 
 
-def _members(cell: Any) -> Iterator[str]:
+def _members(cell: Any, name: str) -> Iterator[str]:
     if isinstance(cell, dict):
         hint = f"pick its text, as in `x[{next(iter(cell), 'text')!r}]`"
-        raise UserError("`answer` is a mapping, and no text or list of texts", hint)
+        raise UserError(f"`{name}` is a mapping, and no text or list of texts", hint)
     if isinstance(cell, list):
-        yield from (member for item in cell for member in _members(item))
+        yield from (member for item in cell for member in _members(item, name))
     elif cell is not None and cell != "":
         yield str(cell)
 

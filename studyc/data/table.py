@@ -45,9 +45,9 @@ class Table:
         return cls(columns, range(count))
 
     def take(self, indices: Sequence[int]) -> "Table":
-        columns: dict[str, Column] = {
-            name: [column[i] for i in indices] for name, column in self.columns.items()
-        }
+        # A column with several names stays one.
+        taken = {id(column): [column[i] for i in indices] for column in self.columns.values()}
+        columns: dict[str, Column] = {name: taken[id(c)] for name, c in self.columns.items()}
         return Table(columns, [self.rows[i] for i in indices])
 
     def only(self, names: Collection[str]) -> "Table":

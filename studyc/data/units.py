@@ -4,17 +4,19 @@ A model tells Lyon from Oslo, so any labelling of 40 cities can be read from the
 Only whole cities, shuffled or held out, can show that one labelling is more than any other.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
 import numpy as np
 
-from studyc.core.arrays import Ints
+from studyc.core.arrays import Ints, number_distinct
 from studyc.data.evaluation import Evaluator
 from studyc.data.names import Definition, columns_behind, names_behind
-from studyc.data.targets import Target
+from studyc.data.targets import Structure, Target
 from studyc.data.treebanks import COLUMNS, SPELLINGS
+from studyc.spec.concept import Concept
 from studyc.spec.expressions import template_fields
 from studyc.spec.study import NO_UNIT, Task
 
@@ -99,13 +101,18 @@ class _Evidence:
 
 
 def unit_of(
-    name: str, target: Target, task: Task, defined: dict[str, Definition], columns: Columns
+    name: str,
+    concept: Concept,
+    target: Target,
+    task: Task,
+    defined: dict[str, Definition],
+    columns: Columns,
 ) -> Unit:
     """The stated column, or else the coarsest that settles the concept and is finer than it.
 
     Other concepts are no candidates, so that adding one changes no result.
     """
-    concept, seen = task.concepts[name], _Evidence(target, columns)
+    seen = _Evidence(target, columns)
     rows, count = np.arange(len(target.present)), len(seen.values)
     continuous = concept.kind == "continuous"
 
@@ -159,6 +166,24 @@ def unit_of(
         len(names) > 1 and not concept.roles if names else crossed,
         next(across, None),
     )
+
+
+def unit_of_answers(
+    answers: Sequence[Hashable] | None,
+    task: Task,
+    defined: dict[str, Definition],
+    columns: Columns,
+    count: int,
+) -> Unit:
+    """The stated column, or else what carries the answer, as if that were a concept."""
+    stated = None if task.unit == NO_UNIT else task.unit or columns.sentences
+    if stated is not None:
+        return Unit(stated, columns[stated], int(columns[stated].max()) + 1)
+    if answers is None or len(set(answers)) < 2:
+        return Unit(None, np.arange(count), count)
+    values = number_distinct(answers)[:, None]
+    target = Target(Structure(("",), (), ()), values, np.ones(count, dtype=bool))
+    return unit_of("answer", Concept(), target, task, defined, columns)
 
 
 def _errors(values: Ints, groups: Ints) -> int:

@@ -4,7 +4,7 @@ Half precision rounds by percents, and a fault can hide under that. So what can 
 two passes of one shape give the same bits wherever nothing that a token sees has changed.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -61,13 +61,31 @@ def keeps_branches_apart(network: Network, path: LayoutName) -> bool:
     return _passes(holds)
 
 
+def resumes_soundly(network: Network, site: Site, *, as_tree: bool) -> bool:
+    """Whether an edit gives the same when the blocks below it are skipped.
+
+    A block may hand more than its output to later ones, as Gemma 4's do.
+    """
+    queries = [Query((1, 2, 3, 4), positions=(2,))]
+    layout = Tree(queries, 16, [2]) if as_tree else Plain(queries, masked=network.is_encoder)
+    batch = replace(layout.batch(layout.rows, network.device, network.dtype), resumes=True)
+    edit, tail = _zeroing(network, site, 1), range(2, 4)
+    return _passes(
+        lambda: _close(
+            _hidden_states(network, batch, queries, [tail], edit),
+            _alone(network, queries, 0, tail, edit),
+            network.dtype,
+        )
+    )
+
+
 def tree_agrees(
-    network: Network, tree: Tree, queries: Sequence[Query], edited: Collection[Site]
+    network: Network, tree: Tree, queries: Sequence[Query], edited: Site | None
 ) -> bool:
-    """Whether the hardest cases in a tree give what they give alone, under an edit at each depth.
+    """Whether the hardest cases in a tree give what they give alone, under an edit of that site.
 
     Those are the longest query, which may outgrow a window, and the one that lies furthest from
-    its own positions. A block may also hand more than its output to later ones, as Gemma 4's do.
+    its own positions.
     """
     cases = [(row, member) for row in tree.rows for member in row.members]
     longest = max(cases, key=lambda case: len(tree.tokens[case[1]]))
@@ -77,22 +95,17 @@ def tree_agrees(
     def compared(index: int) -> range:
         return range(queries[index].spans[0].start if edited else 0, len(tree.tokens[index]))
 
-    def agrees(row: TokenRow, edit: Edit | None) -> bool:
+    def agrees(row: TokenRow) -> bool:
         batch = tree.batch([row], network.device, network.dtype)
         positions = [compared(index) if index in tried else range(0) for index in row.members]
-        found = _hidden_states(network, batch, queries, positions, edit)
-        alone = [_alone(network, queries, i, compared(i), edit) for i in row.members if i in tried]
+        found = _hidden_states(network, batch, firsts, positions, edit)
+        alone = [_alone(network, firsts, i, compared(i), edit) for i in row.members if i in tried]
         return _close(found, torch.cat(alone, dim=1), network.dtype)
 
-    def zeroing(site: Site) -> Edit:
-        width = network.extents[site.part].width
-        basis = np.eye(width, 1 + width // 16, dtype=np.float32)
-        return Edit(site, Subspace(basis), np.zeros((len(queries), basis.shape[1]), np.float32))
-
-    depths = sorted({replace(site, head=0) for site in edited})
-    edits: list[Edit | None] = list(map(zeroing, depths))
+    edit = None if edited is None else _zeroing(network, edited, len(queries))
+    firsts = [replace(query, positions=query.positions[:1]) for query in queries]
     rows = [fullest] if longest[0] is fullest else [longest[0], fullest]
-    return _passes(lambda: all(agrees(row, edit) for edit in edits or [None] for row in rows))
+    return _passes(lambda: all(map(agrees, rows)))
 
 
 def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], last: int) -> bool:
@@ -108,6 +121,25 @@ def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], las
     return longest is shortest or _passes(
         lambda: _close(states([longest, shortest]), states([shortest]), network.dtype)
     )
+
+
+def adds_up(network: Network) -> bool:
+    """Whether each block only adds to the residual stream. BERT's also normalise it."""
+    if "mlp" not in network.extents:
+        return not network.is_encoder
+    queries, parts = [Query((1, 2, 3, 4))], [Site(-1, "embeddings"), Site(0, "attention")]
+    parts.append(Site(0, "mlp"))
+    layout = Plain(queries, masked=network.is_encoder)
+    run = Pass(network, layout.batch(layout.rows, network.device, network.dtype), queries)
+    with torch.inference_mode(), run.reading([*parts, Site(0)], Spans(run.slots([range(4)]))) as x:
+        run.run_to(0)
+    return _close(torch.stack([x[p] for p in parts]).sum(0)[None], x[Site(0)][None], network.dtype)
+
+
+def _zeroing(network: Network, site: Site, count: int) -> Edit:
+    width = network.extents[site.part].width
+    basis = np.eye(width, 1 + width // 16, dtype=np.float32)
+    return Edit(site, Subspace(basis), np.zeros((count, basis.shape[1]), dtype=np.float32))
 
 
 def _passes(check: Callable[[], bool]) -> bool:
@@ -143,7 +175,7 @@ def _hidden_states(
     """The outputs of the blocks up to `last` at the positions, (layers, positions, width)."""
     sites = list(map(Site, range(last % len(network.blocks) + 1)))
     run = Pass(network, batch, queries)
-    if edit is not None and batch.prefix is not None:
+    if edit is not None and batch.resumes:
         with run.remembering([edit.site.settled]):
             run.run_to(edit.site.settled)
     with (

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,7 @@ class Checkpoint:
     """The parts of a block that can be read."""
     is_encoder: bool = field(compare=False, default=False)
     """Whether its tokens see later ones, and it answers at a mask."""
+    has_output_layer: bool = field(compare=False, default=True)
     context: int | None = field(compare=False, default=None)
     saved_dtype: str = field(compare=False, default="")
     vocabulary: int = field(compare=False, default=0)
@@ -202,6 +204,8 @@ def described(found: Checkpoint, whole: Any) -> Checkpoint:
         family=config.model_type,
         extents=extents,
         is_encoder=is_encoder(whole),
+        has_output_layer=not is_encoder(whole)
+        or any(re.search("LM|PreTraining", name) for name in whole.architectures or ["LM"]),
         context=context if context and context > 0 else None,
         saved_dtype=str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
         vocabulary=getattr(config, "vocab_size", 0),

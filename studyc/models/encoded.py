@@ -1,6 +1,7 @@
 """An example as a model's tokens, and a text with the characters that each token covers."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Literal
@@ -8,6 +9,14 @@ from typing import Literal
 from studyc.models.queries import Query, Tokens
 
 Merge = Literal["space", "text"]
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """The members of an answer and of its foil."""
+
+    answers: tuple[Tokens, ...]
+    foils: tuple[Tokens, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +39,8 @@ class Encoded:
     """Whether a token sees only those before it."""
     mask: int | None = None
     """Where an encoder answers."""
+    foils: tuple[Tokens, ...] = ()
+    """The wrong answers to compare with, in their likelier spelling."""
 
     @property
     def candidates(self) -> tuple[Tokens, ...]:
@@ -40,6 +51,21 @@ class Encoded:
     def last(self) -> int:
         """The prompt's last token, but for those that close an encoder's."""
         return (len(self.prompt) if self.is_causal else self.text.stop) - 1
+
+    @property
+    def has_single_tokens(self) -> bool:
+        return all(1 in map(len, each) for each in (self.candidates[::2], self.foils or [[0]]))
+
+    def choices(self, chosen: int = 0) -> Choices:
+        """Spelled as the candidate that the model began."""
+        pairs = zip(self.candidates[::2], self.candidates[1::2], strict=True)
+        answers = [pair[chosen % 2] or pair[0] for pair in pairs]
+        return Choices(self._disjoint(answers), self._disjoint(self.foils))
+
+    def _disjoint(self, members: Iterable[Tokens]) -> tuple[Tokens, ...]:
+        """A member that begins with another is already in that one's probability."""
+        own = dict.fromkeys(m for m in members if m and (self.is_causal or len(m) == 1))
+        return tuple(m for m in own if not any(m[:n] in own for n in range(1, len(m))))
 
     def answering(self, candidate: int) -> "Encoded":
         return replace(self, answer=self.candidates[candidate], respelled=(), others=())

@@ -1,7 +1,7 @@
 """A loaded model that captures activations and runs interventions, by the fastest sound path."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -15,14 +15,20 @@ from torch import Tensor
 from studyc.core.sites import Site
 from studyc.errors import UserError
 from studyc.models.adapters import adapter_of
-from studyc.models.agreement import check_causal, keeps_branches_apart, padding_agrees, tree_agrees
+from studyc.models.agreement import (
+    check_causal,
+    keeps_branches_apart,
+    padding_agrees,
+    resumes_soundly,
+    tree_agrees,
+)
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, is_out_of_memory
 from studyc.models.layouts import Layout, LayoutName, Plain, TokenBatch, Tree
 from studyc.models.loading import untrained_module
 from studyc.models.network import Network
 from studyc.models.passes import Pass
-from studyc.models.queries import Edit, Query, Score, Shifts
+from studyc.models.queries import Edit, Query, Recall, Score, Shifts
 from studyc.models.spans import Spans
 
 T = TypeVar("T")
@@ -31,6 +37,7 @@ LogitReducer = Callable[[Tensor], Tensor]
 
 _BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16_384}
 _COPIES = 64  # of a query, to run as many trials in one pass beside one copy of its prefix
+_KEPT_FOR_GRADIENTS = 4  # times the memory of a token
 _WORTH_PACKING = 0.85  # a tree's wider attention eats a smaller saving than this
 
 
@@ -58,7 +65,7 @@ class LanguageModel:
         self.network = Network(module)
         self.batch_tokens = _BATCH_TOKENS.get(self.network.device.type, 4096)
         self._fast = fast
-        self._branches_apart: dict[LayoutName, bool] = {}
+        self._passed: set[Hashable] = set()
         check_causal(self.network)
 
     @classmethod
@@ -88,7 +95,7 @@ class LanguageModel:
         batch.
         """
         merged, groups = _merged(queries)
-        layout = self._layout(merged, last=-1 if score else max(0, max(sites).layer))
+        layout = self.layout(merged, last=-1 if score else max(0, max(sites).layer))
 
         def run(batch: TokenBatch) -> Captured:
             forward = Pass(self.network, batch, merged)
@@ -104,7 +111,7 @@ class LanguageModel:
             return Captured(members, activations, scores, layout.path)
 
         finished = {index for index, group in enumerate(groups) if all(i in done for i in group)}
-        for found in self._in_batches(layout, run, finished):
+        for found in self.in_batches(layout, run, finished):
             for row, index in enumerate(found.members):
                 if self._straddles(queries[index]):
                     self._mend_start(queries[index], found, row)
@@ -117,15 +124,18 @@ class LanguageModel:
         advance: Callable[[float], None] = lambda _: None,
         *,
         normalised: bool = False,
+        recall: Recall = lambda _, compute: compute(),
     ) -> Intervened:
         """Scores the queries unchanged, and under each edit at their one position.
 
         `advance` is told each further share of the work that is done. With `normalised`, the
-        scores are log-probabilities.
+        scores are log-probabilities. `recall` may give a batch that a killed run finished.
         """
-        layout = self._layout(queries, {edit.site for edit in edits})
+        layout = self.layout(queries, {edit.site for edit in edits})
 
-        def run(batch: TokenBatch) -> dict[int, tuple[Score, ...]]:
+        longest = max(len(query.scored) for query in queries)
+
+        def compute(batch: TokenBatch) -> NDArray[Any]:
             forward = Pass(self.network, batch, queries)
             with forward.remembering({edit.site.settled for edit in edits}):
                 scores = [forward.score(normalised=normalised)]
@@ -133,9 +143,13 @@ class LanguageModel:
                 with forward.editing(edit):
                     scores.append(forward.score(predict=edit.predicts, normalised=normalised))
                 advance(len(batch.members) / len(queries) / len(edits))
-            return dict(zip(batch.members, zip(*scores, strict=True), strict=True))
+            return np.array([[score.as_row(longest) for score in each] for each in scores])
 
-        by_query = {k: v for part in self._in_batches(layout, run) for k, v in part.items()}
+        def run(batch: TokenBatch) -> dict[int, list[Score]]:
+            rows = recall(str(batch.members), partial(compute, batch)).swapaxes(0, 1).tolist()
+            return {i: list(map(Score.of, own)) for i, own in zip(batch.members, rows, strict=True)}
+
+        by_query = {k: v for part in self.in_batches(layout, run) for k, v in part.items()}
         baseline, *edited = map(list, zip(*(by_query[i] for i in range(len(queries))), strict=True))
         return Intervened(baseline, edited, layout.path)
 
@@ -155,7 +169,7 @@ class LanguageModel:
                 forward.run_to(max(sites).layer)
             return found
 
-        parts = list(self._in_batches(Plain(queries), run))
+        parts = list(self.in_batches(Plain(queries), run))
         return {site: torch.cat([part.pop(site) for part in parts]) for site in sites}
 
     def predict_everywhere(self, tokens: NDArray[np.int64], read: LogitReducer) -> NDArray[Any]:
@@ -165,7 +179,7 @@ class LanguageModel:
         def run(batch: TokenBatch) -> NDArray[Any]:
             return read(Pass(self.network, batch, queries).logits()).cpu().numpy()
 
-        found = np.concatenate(list(self._in_batches(Plain(queries), run)))
+        found = np.concatenate(list(self.in_batches(Plain(queries), run)))
         return found.reshape(*tokens.shape, *found.shape[1:])
 
     def steer(
@@ -177,7 +191,7 @@ class LanguageModel:
         copies = -(-trials // passes)
         copied = [query for query in queries for _ in range(copies)]
         lowest = min(shifts.sites, key=lambda site: site.settled)
-        layout = self._layout(copied, [lowest])
+        layout = self.layout(copied, [lowest])
         arrays = shifts.directions, shifts.amounts
         directions, amounts = (torch.tensor(each, device=self.network.device) for each in arrays)
 
@@ -196,14 +210,19 @@ class LanguageModel:
             parts = np.split(torch.stack(outputs).cpu().numpy(), ends[:-1], axis=1)
             return dict(zip(batch.members, parts, strict=True))
 
-        found = {k: v for part in self._in_batches(layout, run) for k, v in part.items()}
+        found = {k: v for part in self.in_batches(layout, run) for k, v in part.items()}
         return [
             np.concatenate([found[start + copy] for copy in range(copies)])[:trials]
             for start in range(0, len(copied), copies)
         ], layout.path
 
-    def _layout(
-        self, queries: Sequence[Query], edited: Collection[Site] = (), last: int = -1
+    def layout(
+        self,
+        queries: Sequence[Query],
+        edited: Collection[Site] = (),
+        last: int = -1,
+        *,
+        packed: bool = True,
     ) -> Layout:
         """The fastest that passes its checks. They depend on nothing that ran before."""
         network = self.network
@@ -214,18 +233,36 @@ class LanguageModel:
                 "leave such examples out with `where`",
             )
         plain = Plain(queries, network.boundary, masked=network.is_encoder)
-        if self._fast and not network.is_encoder:
+        settled = sorted({site.settled for site in edited})
+        depths = [Site(layer, "residual" if layer >= 0 else "embeddings") for layer in settled]
+
+        def resumes(*, as_tree: bool) -> bool:
+            skipping = (site for site in depths if site.layer >= 0)
+            return all(self._holds(resumes_soundly, site, as_tree=as_tree) for site in skipping)
+
+        if self._fast and packed and not network.is_encoder:
             cuts = [min(q.spans[0].start, q.scored.start) for q in queries] if edited else None
             tree = Tree(queries, network.longest_row, cuts)
             size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
-            if tree.fits and (edited or size <= _WORTH_PACKING * plain_size):
-                if not self._branches_apart.get(tree.path):  # a failure may be one of memory
-                    self._branches_apart[tree.path] = keeps_branches_apart(network, tree.path)
-                if self._branches_apart[tree.path] and tree_agrees(network, tree, queries, edited):
-                    return tree
-        if padding_agrees(network, plain, queries, last):
-            return plain
-        return Plain(queries, single=True, masked=network.is_encoder)
+            if (
+                tree.fits
+                and (edited or size <= _WORTH_PACKING * plain_size)
+                and self._holds(keeps_branches_apart, tree.path)
+                and resumes(as_tree=True)
+                and tree_agrees(network, tree, queries, next(iter(depths), None))
+            ):
+                return tree
+        if not padding_agrees(network, plain, queries, last):
+            plain = Plain(queries, single=True, masked=network.is_encoder)
+        plain.resumes = self._fast and resumes(as_tree=False)
+        return plain
+
+    def _holds(self, check: Callable[..., bool], subject: Hashable, **options: bool) -> bool:
+        """A check of the model alone. A failure may be one of memory, and is not kept."""
+        key = check, subject, *options.items()
+        if key not in self._passed and check(self.network, subject, **options):
+            self._passed.add(key)
+        return key in self._passed
 
     def _straddles(self, query: Query) -> bool:
         return len(query.context) <= self.network.boundary < len(query.tokens)
@@ -247,19 +284,25 @@ class LanguageModel:
             whole = found.scores[row]
             found.scores[row] = replace(whole, predicted=predicted + whole.predicted[count + 1 :])
 
-    def _in_batches(
-        self, layout: Layout, run: Callable[[TokenBatch], T], done: Set[int] = frozenset()
+    def in_batches(
+        self,
+        layout: Layout,
+        run: Callable[[TokenBatch], T],
+        done: Set[int] = frozenset(),
+        *,
+        gradients: bool = False,
     ) -> Iterator[T]:
         start = 0
         while start < len(layout.rows):
-            count = max(1, self.batch_tokens // layout.rows[start].size)
+            size = layout.rows[start].size * (_KEPT_FOR_GRADIENTS if gradients else 1)
+            count = max(1, self.batch_tokens // size)
             rows = layout.rows[start : start + count]
             rows = list(takewhile(partial(layout.may_share, rows[0]), rows))
             if all(member in done for row in rows for member in row.members):
                 start += len(rows)
                 continue
             try:
-                with torch.inference_mode():
+                with torch.enable_grad() if gradients else torch.inference_mode():
                     result = run(layout.batch(rows, self.network.device, self.network.dtype))
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):

@@ -35,6 +35,8 @@ class TokenBatch:
     inputs: dict[str, Any]
     prefix: dict[str, Any] | None = None
     """Tokens to run once beforehand, keeping their keys and values."""
+    resumes: bool = False
+    """Whether a pass with a change may skip the blocks below it."""
 
 
 class Plain:
@@ -53,7 +55,7 @@ class Plain:
         masked: bool = False,
     ) -> None:
         self.path: LayoutName = "single" if single else "plain"
-        self._masked = masked
+        self._masked, self.resumes = masked, False
         self._boundary = boundary
         self.tokens = [query.tokens for query in queries]
         longest_first = sorted(range(len(queries)), key=lambda i: -len(self.tokens[i]))
@@ -76,7 +78,7 @@ class Plain:
             inputs: dict[str, Any] = {"attention_mask": mask.to(device)}
         else:
             inputs = {"attention_mask": torch.ones_like(input_ids), "use_cache": False}
-        return TokenBatch(members, slots, {"input_ids": input_ids} | inputs)
+        return TokenBatch(members, slots, {"input_ids": input_ids} | inputs, None, self.resumes)
 
 
 class Tree:
@@ -164,7 +166,8 @@ class Tree:
             }
 
         members = [index for row in rows for index in row.members]
-        return TokenBatch(members, slots, part(start, width), part(0, start) if start else None)
+        prefix = part(0, start) if start else None
+        return TokenBatch(members, slots, part(start, width), prefix, resumes=prefix is not None)
 
 
 Layout = Plain | Tree

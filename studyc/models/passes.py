@@ -20,6 +20,9 @@ from studyc.models.spans import Spans
 
 _PRECISION_HINT = "set the model's `dtype` to bfloat16 or float32"
 
+Change = tuple[Site, Spans, Callable[[Tensor], Tensor]]
+"""At a site, what becomes of the activations of some spans, (spans, width)."""
+
 
 class _PrefixCache(DynamicCache):
     """Keys and values that, once frozen, are lent to each pass and never extended."""
@@ -38,7 +41,7 @@ class _PrefixCache(DynamicCache):
 class Pass:
     def __init__(self, network: Network, batch: TokenBatch, queries: Sequence[Query]) -> None:
         self._network = network
-        self._batch = batch
+        self._batch, self.members = batch, batch.members
         self._queries = [queries[index] for index in batch.members]
         self._inputs = batch.inputs
         self._outputs: dict[int, Any] = {}
@@ -72,7 +75,7 @@ class Pass:
 
         with ExitStack() as stack:
             for site in sites:
-                stack.enter_context(self._tapping(site, partial(keep, site), changes=False))
+                stack.enter_context(self.tapping(site, partial(keep, site), changes=False))
             yield found
 
     @contextmanager
@@ -83,7 +86,7 @@ class Pass:
             self._outputs[layer] = with_hidden(output, hidden_of(output).clone())
 
         with ExitStack() as stack:
-            for layer in layers if self._batch.prefix is not None else ():
+            for layer in layers if self._batch.resumes else ():
                 if layer >= 0:
                     stack.enter_context(self._network.watching(layer, partial(keep, layer)))
             yield
@@ -93,7 +96,7 @@ class Pass:
             wanted = before.new_tensor(edit.features[self._batch.members])
             return torch.as_tensor(edit.featurizer.with_features(before, wanted))
 
-        return self._changing({edit.site: change})
+        return self.changing([(edit.site, self.positions, change)])
 
     def shifting(self, shifts: Mapping[Site, Tensor]) -> AbstractContextManager[None]:
         """Adds a vector (members, width) at each member's position, at each of some sites."""
@@ -101,21 +104,20 @@ class Pass:
         def shift(site: Site, before: Tensor) -> Tensor:
             return before + shifts[site].to(before.device)
 
-        return self._changing({site: partial(shift, site) for site in shifts})
+        return self.changing([(site, self.positions, partial(shift, site)) for site in shifts])
 
     @contextmanager
-    def _changing(self, changes: Mapping[Site, Callable[[Tensor], Tensor]]) -> Iterator[None]:
-        def apply(site: Site, vectors: Tensor) -> None:
-            self.positions.move(vectors, changes[site])
-
+    def changing(self, changes: Sequence[Change]) -> Iterator[None]:
+        """Skips the blocks below the lowest change, if their output is remembered."""
         with ExitStack() as stack:
-            if (first := min(site.settled for site in changes)) in self._outputs:
+            if (first := min(site.settled for site, *_ in changes)) in self._outputs:
                 stack.enter_context(self._network.resuming(first, self._outputs[first]))
-            for site in changes:
-                stack.enter_context(self._tapping(site, partial(apply, site), changes=True))
+            for site, spans, change in changes:
+                move = partial(spans.move, change=change)
+                stack.enter_context(self.tapping(site, move, changes=True))
             yield
 
-    def _tapping(
+    def tapping(
         self, site: Site, visit: Callable[[Tensor], None], *, changes: bool
     ) -> AbstractContextManager[None]:
         return self._network.tapping(site, self._inputs["input_ids"].shape, visit, changes=changes)
@@ -126,12 +128,12 @@ class Pass:
         return self.spans(query.spans for query in self._queries)
 
     @cached_property
-    def _scored(self) -> Tensor:
+    def scored(self) -> Tensor:
         return self.slots(query.scored for query in self._queries)
 
-    def logits(self) -> Tensor:
-        """At every scored position of every member, in order."""
-        logits = self._network.logits(self._inputs, self._scored)
+    def logits(self, slots: Tensor | None = None, only: Tensor | None = None) -> Tensor:
+        """By default at every scored position of every member, in order, and of every token."""
+        logits = self._network.logits(self._inputs, self.scored if slots is None else slots, only)
         if not logits.amax().isfinite():
             raise UserError("the model's logits overflow", _PRECISION_HINT)
         return logits
@@ -144,7 +146,7 @@ class Pass:
         targets = torch.tensor([t for query in queries for t in query.targets], device=device)
         forced = self.slots(query.scored[: len(query.targets)] for query in queries)
         if predict or normalised:
-            slots, scored = self._scored.unique(return_inverse=True)
+            slots, scored = self.scored.unique(return_inverse=True)
             logits = self._network.logits(self._inputs, slots)
             if normalised:
                 logits = logits.log_softmax(-1, dtype=torch.float32)

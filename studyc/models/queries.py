@@ -1,7 +1,8 @@
 """What is asked of a model, and what comes back, as plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from studyc.core.featurizers import Featurizer
 from studyc.core.sites import Site
 
 Tokens: TypeAlias = tuple[int, ...]
+Recall: TypeAlias = Callable[[str, Callable[[], NDArray[Any]]], NDArray[Any]]
+"""Gives what was computed under a name before, or else computes it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,7 @@ class Query:
     context: Tokens
     targets: Tokens = ()
     positions: tuple[int | range, ...] = ()
-    """The positions to read, or the one to edit. A range stands for its tokens' mean."""
+    """Those to read, or to edit with the earliest first. A range stands for its tokens' mean."""
     look_past: bool = False
     """Also predict the token after the targets."""
     mask: int | None = None
@@ -46,6 +49,13 @@ class Score:
     """The top token at each scored position."""
     logit: float
     """The sum of the targets' logits, normalised to log-probabilities where that is asked for."""
+
+    def as_row(self, length: int) -> list[float]:
+        return [self.logit, *self.predicted, *[-1] * (length - len(self.predicted))]
+
+    @classmethod
+    def of(cls, row: list[float]) -> "Score":
+        return cls(tuple(int(token) for token in row[1:] if token >= 0), row[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,6 +89,7 @@ class Tokenizer:
         answers: Sequence[str | Sequence[str]] | None,
         *,
         mask: int | None,
+        exact: bool = False,
         bos: bool | None = None,
     ) -> list[Encoded]:
         """For an encoder. The field at the index `mask` becomes its mask token."""
@@ -107,17 +108,22 @@ class Tokenizer:
             parts = tuple(own.covering(start, end, len(opening)) for start, end in places)
             prompt = opening + own.tokens + self._end
             at = None if mask is None else parts[mask][-1]
-            found = [self._at_mask(*_filled(text, places, mask or 0, a), mask or 0) for a in listed]
-            found = [tokens for tokens in found if len(tokens) == 1] or found
-            answer, _, *others = [each for tokens in found for each in (tokens, ())] or [(), ()]
+            fillings = (_filled(text, places, mask or 0, each) for each in listed)
+            found = [way for each in fillings for way in self._at_mask(*each, mask or 0, exact)]
+            answer, respelled, *others = found or [(), ()]
             whole = range(len(opening), len(opening) + len(own.tokens))
             encoded.append(
-                Encoded(prompt, parts, whole, answer, (), None, tuple(others), False, at)
+                Encoded(prompt, parts, whole, answer, respelled, None, tuple(others), False, at)
             )
         return encoded
 
-    def _at_mask(self, text: str, offsets: Offsets, mask: int) -> Tokens:
-        """An answer's tokens where it stands in place of the mask."""
+    def _at_mask(
+        self, text: str, offsets: Offsets, mask: int, exact: bool
+    ) -> tuple[Tokens, Tokens]:
+        """An answer's tokens in place of the mask, and its other spelling if that is one token.
+
+        A mask token swallows the space before it, so the model cannot tell whether there is one.
+        """
         [whole], (start, end) = self._tokenised(iter([text])), offsets[mask]
         own = whole.covering(start, end)
         tokens, spans = whole.tokens[own.start : own.stop], whole.spans[own.start : own.stop]
@@ -127,7 +133,10 @@ class Tokenizer:
         if text[spans[0][0] : spans[-1][1]].strip() != text[start:end].strip():
             message = f"in {text[:60]!r}, the answer shares a token with what stands beside it"
             raise UserError(message, "put spaces around `{mask}`")
-        return tokens
+        spaced = _after(self._ids("a"), self._ids(f"a {text[start:end].strip()}"))
+        if exact or len(spaced) != 1 or spaced == tokens or self._inner.unk_token_id in spaced:
+            return tokens, ()
+        return (tokens, spaced) if len(tokens) == 1 else (spaced, ())
 
     def unread_options(self, chat: Chat) -> list[str]:
         return chat.unread_options(self._inner)

@@ -19,6 +19,9 @@ def check_abilities(checked: CheckedStudy, model: str, found: Checkpoint) -> Non
         if found.is_encoder and spec.chat:
             message = f"`{model}` is an encoder, which holds no chat"
             findings.error(("tasks", task, "chat"), message, "remove it")
+        if spec.answer and not (found.has_output_layer or study.models[model].untrained):
+            message = f"`{model}` was saved with no output layer, and so gives no answers"
+            findings.error(("tasks", task, "answer"), message, "remove it, or name another model")
         for variant, prompts in dataset.prompts.items() if dataset else ():
             at = ("tasks", task, "prompt", variant)
             if prompts.mask is not None and not found.is_encoder:

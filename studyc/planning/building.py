@@ -19,6 +19,11 @@ def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
     planner = Planner(checked, models)
     for name, analysis in checked.study.analyses:
         analysis.plan(name, planner)
+    if not checked.study.analyses:  # then it asks only how well the models answer
+        for model in (model for model in models if isinstance(model.origin, Weights)):
+            for task in (t for t in checked.study.tasks_of(model.name) if t in checked.datasets):
+                for point in planner.points(model.name, task):
+                    planner.keep(point)
     draft = planner.draft
     draft.tables["models"] = [_model_row(model) for model in models]
     draft.tables["concepts"] = [

@@ -1,11 +1,12 @@
 """Everything that can be known about a study without a model or a network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from studyc.data.dataset import Dataset, build_dataset
+from studyc.data.prompts import Answer
 from studyc.data.streams import Stream
 from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
@@ -27,13 +28,29 @@ class CheckedStudy:
 
     @property
     def units(self) -> list[dict[str, Any]]:
-        """What is taken as independent, for each concept of a table that a probe reads."""
-        return [
-            {"task": task, "concept": concept, "unit": unit.column, "n_units": unit.count}
-            for task, dataset in self.datasets.items()
-            for concept, unit in dataset.units.items()
-            if self.study.probes_of(task, concept)
-        ]
+        """What is taken as independent: for each concept that a probe reads, and for answers."""
+        rows = []
+        for task, dataset in self.datasets.items():
+            units = [
+                (c, unit) for c, unit in dataset.units.items() if self.study.probes_of(task, c)
+            ]
+            units += [("the answers", dataset.answer_unit)] if dataset.answer_unit else []
+            for concept, unit in units:
+                rows.append(
+                    {"task": task, "concept": concept, "unit": unit.column, "n_units": unit.count}
+                )
+        return rows
+
+    @property
+    def pairs(self) -> Iterator[tuple[str, str, list[tuple[str, Answer | None]]]]:
+        """For each task and counterfactual: one example and its other prompt, with the answers."""
+        for task, dataset in self.datasets.items():
+            for name, other in dataset.counterfactuals.items():
+                first, both = int(other.present.argmax()), (dataset, other)
+                for variant in list(dataset.prompts)[:1]:
+                    texts = [each.prompts[variant].texts[first] for each in both]
+                    answers = [each.answers[first] if each.answers else None for each in both]
+                    yield task, name, list(zip(texts, answers, strict=True))
 
 
 def check_study(source: Path | Mapping[str, Any], *, download: bool = True) -> CheckedStudy:
@@ -67,7 +84,8 @@ def check_study(source: Path | Mapping[str, Any], *, download: bool = True) -> C
     findings.raise_errors()
 
     for name, probe in study.probes.items():
-        if not any(study.concepts_of(probe, task) for _, task in study.pairs_of(probe)):
+        tasks = [task for _, task in study.pairs_of(probe)]
+        if not any(study.concepts_of(probe, task) or probe.asks_of(study, task) for task in tasks):
             hint = "its `models`, `tasks` and `concepts` must have something in common"
             findings.error(("probes", name), "this probe has no cells", hint, at_key=True)
     checked = CheckedStudy(file, datasets, streams)
@@ -91,7 +109,9 @@ def _check_stored(
                 widths[task] = {layer: read.get(layer) for layer in model.layers or read}
                 if widths[task] != widths[first := next(iter(widths))]:
                     message = f"{path} has other layers or widths than the file of `{first}`"
-                    raise UserError(message, "store them alike, or list common ones in `layers`")
+                    raise UserError(
+                        message, "store every task's from one model, at the same layers"
+                    )
 
 
 def check_layers(study: Study, model: str, available: list[int], findings: Findings) -> None:

@@ -12,7 +12,7 @@ from studyc.models.devices import Hardware
 from studyc.models.stored import StoredActivations, open_stored
 from studyc.planning.abilities import check_abilities
 from studyc.planning.checking import CheckedStudy, check_layers
-from studyc.spec.analyses import Probe
+from studyc.spec.analyses import Scoped
 from studyc.spec.diagnostics import KeyPath
 from studyc.spec.sizes import check_cells
 from studyc.steps.synthetic import RandomCode
@@ -41,8 +41,8 @@ class ResolvedModel:
     def is_encoder(self) -> bool:
         return isinstance(self.origin, Weights) and self.origin.checkpoint.is_encoder
 
-    def sites_of(self, probe: Probe) -> list[Site]:
-        return probe.sites_among(self.layers, self.extents)
+    def sites_of(self, analysis: Scoped) -> list[Site]:
+        return analysis.sites_among(self.layers, self.extents)
 
     def width_at(self, site: str = "residual") -> int:
         """0 if it is not known."""

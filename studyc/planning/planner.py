@@ -20,6 +20,7 @@ from studyc.spec.analyses import Probe
 from studyc.spec.fields import Setting
 from studyc.steps.capture import Capture, Grade
 from studyc.steps.concept import StoreConcept, StoreUnits
+from studyc.steps.contrast import Contrast
 from studyc.steps.editors import Fitted
 from studyc.steps.positions import Position
 from studyc.steps.selection import Keep, Select
@@ -71,10 +72,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Fit:
-    """A probe of one concept, which can be fitted at any site."""
+    """A probe of one concept at one read point, which can be fitted at any site."""
 
-    point: ReadPoint
-    concept: str
     variant: Mapping[str, int]
     """The columns that name its place in a sweep."""
     at: Callable[[Site], Fitted]
@@ -191,7 +190,9 @@ class Planner:
     def _listed_split(self, point: ReadPoint) -> DrawSplit | None:
         """The split that the table of examples shows: that of the first position or layer."""
         probes = [p for p in self.study.probes.values() if p.holds_out]
-        if not any((point.model.name, point.task) in self.study.pairs_of(p) for p in probes):
+        needs = [(point.model.name, point.task) in self.study.pairs_of(probe) for probe in probes]
+        needs += [each.splits(self.study, point.task) for each in self.study.interventions.values()]
+        if not any(needs):
             return None
         first = next(self.points(point.model.name, point.task)).read_at
         return self.split(replace(point, read_at=first), Site(point.model.layers[0]))
@@ -237,7 +238,7 @@ class Planner:
             Select,
             point.labels,
             lambda: {
-                "keep": self._keep(point),
+                "keep": self.keep(point),
                 "size": self._count(point),
                 **self._position_inputs(point),
             },
@@ -252,30 +253,37 @@ class Planner:
         )
         return View(capture, selection, setting, unembedding)
 
-    def _tokens(self, point: ReadPoint) -> Tokenize:
+    def tokens(self, point: ReadPoint, counterfactual: str | None = None) -> Tokenize:
+        """Of the examples, or of their counterfactuals with the examples' own answers."""
         resolved, dataset = point.model, self.datasets[point.task]
         assert isinstance(resolved.origin, Weights)
         task = self.study.tasks[point.task]
+        source = dataset if counterfactual is None else dataset.counterfactuals[counterfactual]
         options = {
             "checkpoint": resolved.origin.checkpoint,
-            "prompts": dataset.prompts[point.prompt],
+            "prompts": source.prompts[point.prompt],
             "answers": dataset.answers,
+            "foils": dataset.foils,
             "exact": task.spelling == "exact",
             "chat": Chat(task.system, task.chat_options) if task.chat else None,
             "bos": self.study.models[resolved.name].bos,
             "size": self._count(point),
         }
-        return self.draft.share(Tokenize, point.prompt_labels, lambda: options)
+        if counterfactual is None:
+            return self.draft.share(Tokenize, point.prompt_labels, lambda: options)
+        about = {**point.prompt_labels, "counterfactual": counterfactual}
+        return self.draft.add(Tokenize, about, **options)
 
-    def _grade(self, point: ReadPoint) -> Grade | None:
+    def grade(self, point: ReadPoint) -> Grade | None:
         if self.study.tasks[point.task].answer is None:
             return None
         size = {"size": self._count(point)}
+        kind = Grade if self.study.tasks[point.task].foil is None else Contrast
         return self.draft.share(
-            Grade, point.prompt_labels, lambda: self._forward_inputs(point) | size
+            kind, point.prompt_labels, lambda: self._forward_inputs(point) | size
         )
 
-    def _keep(self, point: ReadPoint) -> Keep:
+    def keep(self, point: ReadPoint) -> Keep:
         task, dataset = self.study.tasks[point.task], self.datasets[point.task]
         everywhere = [
             ReadPoint(resolved, point.task, point.prompt, point.read_at)
@@ -293,9 +301,10 @@ class Planner:
                 "table": dataset.stored,
                 "texts": dataset.prompts[point.prompt].texts,
                 "answers": dataset.answers,
-                "grade": self._grade(point),
-                "correct_in": tuple(map(self._grade, graded)),
-                "single_token_in": tuple(map(self._tokens, single)),
+                "foils": dataset.foils,
+                "grade": self.grade(point),
+                "correct_in": tuple(map(self.grade, graded)),
+                "single_token_in": tuple(map(self.tokens, single)),
                 "split": self._listed_split(point),
                 "size": self._count(point),
             },
@@ -303,11 +312,11 @@ class Planner:
 
     def _forward_inputs(self, point: ReadPoint) -> dict[str, Any]:
         weights = point.model.origin
-        return {"weights": weights, "tokens": self._tokens(point), "whole": self.whole(point)}
+        return {"weights": weights, "tokens": self.tokens(point), "whole": self.whole(point)}
 
     def _position_inputs(self, point: ReadPoint) -> dict[str, Any]:
-        tokens, position = self._tokens(point), self.position(point)
-        return {"tokens": tokens, "grade": self._grade(point), "position": position}
+        tokens, position = self.tokens(point), self.position(point)
+        return {"tokens": tokens, "grade": self.grade(point), "position": position}
 
     def _count(self, point: ReadPoint) -> str:
         return f"{len(self.datasets[point.task].table.rows):,} examples"

@@ -7,6 +7,7 @@ or else that of its namesake in `cells`, or else the only one that its name has 
 
 import re
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
@@ -41,8 +42,9 @@ def relations_in(script: str) -> list[Relation]:
 
 
 class Comments:
-    def __init__(self, connection: DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: DuckDBPyConnection, foreign: Set[str]) -> None:
+        """The `foreign` relations of other packages lend no comment, and so confuse none."""
+        self._connection, self._foreign = connection, foreign
         self._by_relation: dict[str, dict[str, str]] = {}
         self._by_name: dict[str, set[str]] = defaultdict(set)
 
@@ -53,7 +55,8 @@ class Comments:
         self._by_relation[relation.name] = found
         statements = [f"COMMENT ON {relation.kind} {relation.name} IS {literal(relation.about)}"]
         for column, text in found.items():
-            self._by_name[column].add(text)
+            if relation.name.removeprefix("history.") not in self._foreign:
+                self._by_name[column].add(text)
             statements.append(f'COMMENT ON COLUMN {relation.name}."{column}" IS {literal(text)}')
         self._connection.execute(";".join(statements))
 

@@ -73,7 +73,10 @@ def _create_tables(connection: DuckDBPyConnection) -> None:
 
 def _rebuild_views(connection: DuckDBPyConnection) -> None:
     """Views and macros that a user added under other names stay."""
-    comments = Comments(connection)
+    others = (plugin for plugin in plugins() if not plugin.package.startswith("studyc."))
+    scripts = ((p.folder / name).read_text("utf-8") for p in others for name in p.tables + p.views)
+    foreign = {each.name.removeprefix("history.") for s in scripts for each in relations_in(s)}
+    comments = Comments(connection, foreign)
     for table in relations_in(_script("tables")):
         comments.write(table)
     for script in (_SHOWN_RUN, _views_of_tables(connection), _script("views")):

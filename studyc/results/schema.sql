@@ -101,11 +101,13 @@ CREATE TABLE history.examples (
     columns JSON, -- That row's columns, or under `store: used` those that the study reads.
     text VARCHAR, -- The filled prompt, before any chat template.
     answer VARCHAR, -- The expected answer; a JSON list where any of several is correct.
-    predicted VARCHAR, -- What greedy decoding writes, up to its first wrong token.
-    correct BOOLEAN, -- Whether that matches the answer.
+    predicted VARCHAR, -- What greedy decoding writes, up to its first wrong token; NULL where there is a foil.
+    correct BOOLEAN, -- Whether that matches the answer, or the answer is likelier than the foil.
     eligible BOOLEAN, -- Whether it passes single_token.
     kept BOOLEAN, -- Whether it also passes keep, and so enters the cells.
-    split VARCHAR -- Its part in the task's split, at the first read_at or stored layer. A concept in concept_splits uses its own.
+    split VARCHAR, -- Its part in the task's split, at the first read_at or stored layer. A concept in concept_splits uses its own.
+    foil VARCHAR, -- The wrong answer to compare with; a JSON list where there are several.
+    logit_difference DOUBLE -- The answer's log-probability less the foil's.
 );
 
 -- The part that each example is in, kept or not. Streams are not listed.

@@ -13,7 +13,7 @@ from studyc.spec.fields import Layers, Names, Section, Sites
 if TYPE_CHECKING:
     from studyc.models.checkpoints import Checkpoint
     from studyc.planning.checking import CheckedStudy
-    from studyc.planning.planner import Fit, Planner
+    from studyc.planning.planner import Fit, Planner, ReadPoint
     from studyc.spec.study import Study
 
 Refusal: TypeAlias = tuple[str, str]
@@ -41,6 +41,10 @@ class Analysis(Section):
         """The names of the sites that it reads or changes in a model, which must have them."""
         return ()
 
+    def asks_of(self, study: Study, task: str) -> bool:
+        """Whether it measures a task's answers, and so needs no concept there."""
+        return False
+
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
         """Reports what a model's design says against it, once `plan` or `run` has found that."""
 
@@ -49,20 +53,37 @@ class Analysis(Section):
         raise NotImplementedError
 
 
-class Probe(Analysis):
+class Scoped(Analysis):
+    """One that covers some sites of some models, on some tasks."""
+
+    models: Names | None = None
+    """The models to cover; all by default."""
+    tasks: Names | None = None
+    """The tasks to cover; all by default."""
+    layers: Layers = None
+    """Which of each model's `layers` to cover; all by default."""
+    sites: Sites = ("residual",)
+    """What to cover in each layer, such as `mlp`, `heads` or `head:3`. Each is taken alone."""
+
+    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
+        return self.sites if any(each == model for each, _ in study.pairs_of(self)) else ()
+
+    def layers_among(self, layers: Sequence[int]) -> list[int]:
+        wanted = set(self.layers or layers)
+        return [layer for layer in layers if layer in wanted]
+
+    def sites_among(self, layers: Sequence[int], extents: Mapping[str, Extent]) -> list[Site]:
+        return sites_named(self.sites, self.layers_among(layers), extents)
+
+
+class Probe(Scoped):
     holds_out: ClassVar[bool] = False
     """Whether it is fitted to some examples and scored on others, and so needs a split."""
+    has_subspace: ClassVar[bool] = False
+    """Whether `fits` gives something that an intervention can go through."""
     role_code: ClassVar[Literal["separate", "bound"] | None] = None
     """How its `RoleFeaturizer`, if it has one, holds the roles: each apart, or all in one sum."""
 
-    models: Names | None = None
-    """The models to probe; all by default."""
-    tasks: Names | None = None
-    """The tasks to probe; all by default."""
-    layers: Layers = None
-    """Which of each model's `layers` to probe; all by default."""
-    sites: Sites = ("residual",)
-    """What to read in each layer, such as `mlp`, `heads` or `head:3`."""
     concepts: Names | None = None
     """Names of concepts, or `tag:NAME`. By default, all that this type of probe can take."""
 
@@ -76,24 +97,14 @@ class Probe(Analysis):
         """Those that it reads, and is not fitted to."""
         return ()
 
-    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
-        return self.sites if any(each == model for each, _ in study.pairs_of(self)) else ()
-
-    def layers_among(self, layers: Sequence[int]) -> list[int]:
-        wanted = set(self.layers or layers)
-        return [layer for layer in layers if layer in wanted]
-
-    def sites_among(self, layers: Sequence[int], extents: Mapping[str, Extent]) -> list[Site]:
-        return sites_named(self.sites, self.layers_among(layers), extents)
-
     def refusal(self, concept: Concept) -> Refusal | None:
         """By default, it takes a concept that gives each example one of several values."""
         if concept.roles:
             return "is structured", "a `linear` or `tpr` probe takes it"
         return ("is continuous", BINS_HINT) if concept.lacks_bins else None
 
-    def fits(self, name: str, planner: Planner) -> Iterator[Fit]:
-        """What an intervention can go through."""
+    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: str) -> Iterator[Fit]:
+        """What an intervention can go through, fitted to the training part."""
         return iter(())
 
 
@@ -101,3 +112,7 @@ class Intervention(Analysis):
     def layers_changed(self, study: Study, model: str) -> tuple[int, ...]:
         """Those that it names, which the model must read."""
         return ()
+
+    def splits(self, study: Study, task: str) -> bool:
+        """Whether it needs a task's test part, whatever the probes do."""
+        return False

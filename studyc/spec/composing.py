@@ -35,7 +35,7 @@ def study_model() -> type[Study]:
     return _with(  # type: ignore[no-any-return]
         Study,
         tasks=(dict[str, task], ...),  # type: ignore[valid-type]
-        probes=(_by_type("probes"), ...),
+        probes=(_by_type("probes"), {}),
         interventions=(_by_type("interventions"), {}),
         thresholds=thresholds,
     )

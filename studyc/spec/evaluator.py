@@ -24,7 +24,8 @@ _CONTAINERS = (list, tuple, set, dict)
 
 class BoundedEvaluator(EvalWithCompoundTypes):  # type: ignore[misc]
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
-        super().__init__(functions={**functions, "round": _round}, allowed_attrs=_METHODS)
+        bounded: dict[str, Any] = {"range": _range, "round": _round}
+        super().__init__(functions={**functions, **bounded}, allowed_attrs=_METHODS)
         self.operators |= {ast.Pow: _power, ast.Mod: _remainder}
         self._made = 0
 
@@ -76,6 +77,11 @@ def _remainder(left: Any, right: Any) -> Any:
     if isinstance(left, str | bytes):
         raise TypeError("`%` takes numbers; to format text, write f'{x}'")
     return left % right
+
+
+def _range(*ends: int) -> list[int]:
+    _afford(len(range(*ends)[: limits.EVALUATION.most + 1]))
+    return list(range(*ends))
 
 
 def _round(number: Any, ndigits: int | None = None) -> Any:

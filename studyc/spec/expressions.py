@@ -21,7 +21,7 @@ _STRING_OR_NAME = re.compile(r"""[fF]?(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\w
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(abs, all, any, bool, divmod, float, int, len, max, min, round, sorted, str, sum),
+        *(abs, all, any, bool, divmod, float, int, len, max, min, range, round, sorted, str, sum),
         *(math.ceil, math.cos, math.exp, math.floor, math.gcd, math.log, math.log2),
         *(math.log10, math.sin, math.sqrt),
     )

@@ -110,18 +110,6 @@ def _answer(value: Any) -> Any:
     return value
 
 
-def check_position(text: str) -> str:
-    if not re.fullmatch(
-        r"last|all|mean|(field|first|after|mean):.+|(answer|token):-?\d{1,9}", text
-    ):
-        hint = (
-            "use `last`, `mean`, `token:N`, `answer:N`, or a field's name after `field:`, "
-            "`first:`, `after:` or `mean:`, with no space after the colon"
-        )
-        raise Invalid(f"`{text}` is no position", hint)
-    return text
-
-
 def check_site(text: str) -> str:
     names, one = [*WHOLE_PARTS, *PARTS_BY_HEAD], "|".join(PARTS_BY_HEAD.values())
     if text not in names and not re.fullmatch(rf"({one}):(0|[1-9]\d{{0,4}})", text):
@@ -179,7 +167,6 @@ AnswerText = Annotated[
     ExpressionText, BeforeValidator(_answer, json_schema_input_type=_Written | list[_Written])
 ]
 Template = Annotated[str, _parses_with(template_pieces)]
-PositionText = Annotated[str, AfterValidator(check_position)]
 SiteText = Annotated[str, AfterValidator(check_site)]
 Sites = Annotated[
     Several[SiteText],

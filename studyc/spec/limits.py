@@ -36,7 +36,9 @@ YAML_NODES = Limit(100_000, "keys and values, with its includes and aliases", _T
 YAML_DEPTH = Limit(40, "levels of nesting", "check its aliases")
 INCLUDES = Limit(1000, "includes", "join some of the files")
 RANGE_VALUES = Limit(2_000_000, "values in all ranges", "shorten them")
-NAMES = Limit(1000, "models, tasks, probes, interventions or prompts", "split the study")
+NAMES = Limit(
+    1000, "models, tasks, probes, interventions, or prompts and counterfactuals", "split the study"
+)
 CELLS = Limit(100_000, "cells, counting each point of a sweep", "probe fewer layers or concepts")
 SWEEP = Limit(1000, "points in a probe's sweep", "list fewer widths")
 FILES = Limit(10_000, "files of a task", "join some of them")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -177,18 +177,18 @@ def _shape_hint(error: ErrorDetails) -> str | None:
 def _keys_at(location: KeyPath, data: Any) -> list[str]:
     section: Any = study_model()
     for depth, step in enumerate(location):
-        data = data.get(step, {})
-        if get_origin(section) is dict:  # the step is a name chosen by the user
+        data = data[step] if isinstance(step, int) else data.get(step, {})
+        if get_origin(section) is tuple:
+            section = get_args(section)[0]
+        elif get_origin(section) is dict:  # the step is a name chosen by the user
             section = get_args(section)[1]
         else:
             section = section.model_fields[step].annotation
-        if get_origin(section) is Annotated:
-            section = get_args(section)[0]
         if depth == 1 and location[0] in ("probes", "interventions"):
             section = analysis_type(location[0], data)
-        elif get_origin(section) is UnionType:
+        while get_origin(section) in (Annotated, UnionType, Union):
             section = get_args(section)[0]
-    return list(section.model_fields)
+    return [field.alias or name for name, field in section.model_fields.items()]
 
 
 def _removable(data: Any, location: KeyPath) -> KeyPath:

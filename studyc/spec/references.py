@@ -5,19 +5,21 @@ from pathlib import Path
 
 from studyc.core.registry import registered
 from studyc.errors import suggest
-from studyc.spec.analyses import Probe
+from studyc.spec.analyses import Probe, Scoped
 from studyc.spec.concept import BINS_HINT
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.examples import ExampleSource
-from studyc.spec.expressions import template_fields
+from studyc.spec.expressions import template_pieces
 from studyc.spec.fields import unknown
+from studyc.spec.positions import NAMING_A_FIELD, field_in
 from studyc.spec.study import TAG_PREFIX, Study, Task
 
+_ANALYSES = ("probes", "interventions")
 _KEYS_OF_STREAMS = {"examples", "read_at", "split", "thresholds"}
 
 
 def check_references(study: Study, findings: Findings, resolve: Callable[[str], Path]) -> None:
-    for section in ("models", "tasks", "probes"):
+    for section in ("models", "tasks"):
         if not getattr(study, section):
             findings.error((section,), f"a study needs at least one entry in `{section}`")
     for name in study.models:
@@ -28,6 +30,7 @@ def check_references(study: Study, findings: Findings, resolve: Callable[[str], 
         else:
             _check_concepts(task, ("tasks", name), findings)
             _check_task(study, name, findings)
+            _check_used(study, name, findings)
     for name, probe in study.probes.items():
         _check_scope(study, probe, ("probes", name), findings)
 
@@ -88,8 +91,6 @@ def _check_stored(study: Study, name: str, findings: Findings, *, known: bool) -
 
 def _check_concepts(task: Task, at: KeyPath, findings: Findings) -> None:
     known = findings.names_under((*at, "concepts"))
-    if not task.concepts and not findings.is_damaged(at):
-        findings.error(at, "this task has no concepts", "add `concepts:`", at_key=True)
     for name, concept in task.concepts.items():
         parts = {"related": concept.related, "joint": concept.joint or ()}
         for key, others in (parts | {"roles": concept.role_names}).items():
@@ -103,6 +104,13 @@ def _check_concepts(task: Task, at: KeyPath, findings: Findings) -> None:
                     findings.error((*here, index), f"`{other}` is structured", "name its roles")
                 elif other in task.concepts and task.concepts[other].lacks_bins:
                     findings.error((*here, index), f"`{other}` is continuous", BINS_HINT)
+
+
+def _check_used(study: Study, name: str, findings: Findings) -> None:
+    at, analyses = ("tasks", name), [each for _, each in study.analyses]
+    used = study.tasks[name].concepts or any(each.asks_of(study, name) for each in analyses)
+    if analyses and not (used or any(findings.is_damaged((key,)) for key in _ANALYSES)):
+        findings.error(at, "this task has no concepts", "add `concepts:`", at_key=True)
 
 
 def _check_stream(study: Study, name: str, source: ExampleSource, findings: Findings) -> None:
@@ -133,6 +141,8 @@ def _check_task(study: Study, name: str, findings: Findings) -> None:
     for key in ("system", "chat_options"):
         if getattr(task, key) and not task.chat and not findings.is_damaged((*at, "chat")):
             findings.error((*at, key), f"`{key}` needs a chat", "add `chat: true`", at_key=True)
+    if task.foil is not None:
+        check_graded(study, None, name, "`foil`", (*at, "foil"), findings)
     if task.spelling == "exact":
         check_graded(study, None, name, "`spelling`", (*at, "spelling"), findings)
 
@@ -163,9 +173,10 @@ def check_position_in(
         findings.error(at, f"only {nouns} are read at `all`", hint)
     elif kind == "answer":
         check_graded(study, None, task, f"`{position}`", at, findings)
-    names_a_field = field and kind not in ("answer", "token")
+    names_a_field = field and kind in NAMING_A_FIELD
     for variant, template in study.tasks[task].prompt.items() if names_a_field else ():
-        if field not in (fields := template_fields(template)):
+        fields = [name for _, name, _ in template_pieces(template) if name]
+        if field_in(position, fields) is None:
             message = f"the prompt `{variant}` has no field `{field}`"
             findings.error(at, message, unknown("field", field, fields)[1])
 
@@ -183,12 +194,17 @@ def check_graded(
         findings.error(at, f"{what} needs an answer, and the task `{task}` has none", hint)
 
 
-def _check_scope(study: Study, probe: Probe, at: KeyPath, findings: Findings) -> None:
+def check_coverage(study: Study, analysis: Scoped, at: KeyPath, findings: Findings) -> bool:
+    """Whether its models and tasks are known, and the study's tasks are whole."""
     known = [
         check_known(names, findings.names_under((key,)), key[:-1], (*at, key), findings)
-        for key, names in (("models", probe.models), ("tasks", probe.tasks))
+        for key, names in (("models", analysis.models), ("tasks", analysis.tasks))
     ]
-    if all(known) and not findings.is_damaged(("tasks",)):
+    return all(known) and not findings.is_damaged(("tasks",))
+
+
+def _check_scope(study: Study, probe: Probe, at: KeyPath, findings: Findings) -> None:
+    if check_coverage(study, probe, at, findings):
         check_selectors(study, probe, probe.concepts, (*at, "concepts"), findings)
         for index, name in enumerate(probe.concepts or ()):
             for task in study.tasks_named(probe.tasks):

@@ -18,7 +18,7 @@ def check_counts(study: Study, findings: Findings) -> None:
             limits.NAMES.check(len(getattr(study, section)), "the study")
     for name, task in study.tasks.items():
         with findings.stopping(("tasks", name)):
-            limits.NAMES.check(len(task.prompt), f"`{name}`")
+            limits.NAMES.check(len(task.prompt) + len(task.counterfactuals), f"`{name}`")
             limits.DEFINITIONS.check(len(task.concepts) + len(task.examples.columns), f"`{name}`")
     for name, probe in study.probes.items():
         with findings.stopping(("probes", name)):

@@ -14,15 +14,15 @@ from pydantic import (
 )
 
 from studyc.core.registry import registered
-from studyc.spec.analyses import Analysis, Intervention, Probe
+from studyc.spec.analyses import Analysis, Intervention, Probe, Scoped
 from studyc.spec.concept import Concept, concept_fields
+from studyc.spec.counterfactuals import Counterfactual
 from studyc.spec.examples import Examples
 from studyc.spec.fields import (
     AnswerText,
     Invalid,
     Layers,
     Names,
-    PositionText,
     Section,
     Several,
     Template,
@@ -30,6 +30,7 @@ from studyc.spec.fields import (
     one_of,
     one_or_more,
 )
+from studyc.spec.positions import PositionText
 from studyc.spec.thresholds import Thresholds
 
 KeepChoice = Literal["correct", "all", "correct_in_all"]
@@ -116,6 +117,10 @@ class Task(Section):
     """Variables of the chat template. `date` is also the day that it takes for today."""
     answer: AnswerText | None = None
     """What the model should write next, as an expression. Of a list, any one is correct."""
+    foil: AnswerText | None = None
+    """The wrong answer to compare with, or a list. `correct` then means likelier than it."""
+    counterfactuals: dict[str, Counterfactual] = {}
+    """Other prompts for each example, by name, for an intervention's `from`."""
     spelling: Literal["auto", "exact"] = "auto"
     """`auto` settles the space before an answer; `exact` takes the answer as written."""
     match: Literal["whole", "prefix"] = "whole"
@@ -223,13 +228,15 @@ class Study(Section):
     """The version of the study file's format."""
     name: Annotated[str, AfterValidator(_folder_name)]
     """Names the report, and the default output folder `runs/NAME`."""
+    question: str | None = None
+    """What the study asks, in a sentence that the report leads with."""
     seed: NonNegativeInt = 0
     """Fixes every random draw."""
     models: dict[str, Model]
     """The models by name."""
     tasks: dict[str, Task]
     """The tasks by name."""
-    probes: dict[str, Probe]
+    probes: dict[str, Probe] = {}
     """The probes by name."""
     interventions: dict[str, Intervention] = {}
     """The interventions by name."""
@@ -249,8 +256,8 @@ class Study(Section):
     def models_of(self, task: str) -> list[str]:
         return [model for model in self.models if task in self.tasks_of(model)]
 
-    def pairs_of(self, probe: Probe) -> list[tuple[str, str]]:
-        """The (model, task) pairs that a probe covers."""
+    def pairs_of(self, probe: Scoped) -> list[tuple[str, str]]:
+        """The (model, task) pairs that a probe or an intervention covers."""
         return [
             (model, task)
             for model in _chosen(self.models, probe.models)
@@ -282,7 +289,8 @@ class Study(Section):
         probes = (
             probe for name in self.tasks[task].concepts for probe in self.probes_of(task, name)
         )
-        return any(probe.holds_out for probe in probes)
+        splitting = (each.splits(self, task) for each in self.interventions.values())
+        return any(probe.holds_out for probe in probes) or any(splitting)
 
     def thresholds_of(self, task: str, kind: type[T]) -> T:
         """A study's thresholds are of every plugin's `kind` at once."""

@@ -158,11 +158,15 @@ class _Run:
     def _begun(self, index: int) -> int | None:
         """Of a wrong example, an untried candidate that agrees with all that the model wrote."""
         example, predicted = self.examples[index], self.predicted[index]
+        if example.foils:  # it is judged by likelihood, and not by what it writes
+            return None
         own, tried = (
             _own(example, predicted),
             [self.candidates[index][n] for n in self.tried[index]],
         )
         for number, tokens in enumerate(self.candidates[index]):
+            if not example.is_causal and len(tokens) > 1:
+                continue
             if tokens and tokens[: len(own)] == own[: len(tokens)] and tokens not in tried:
                 return None if self._is_correct(example, predicted) else number
         return None

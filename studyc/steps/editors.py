@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from studyc.core.arrays import Ints
-from studyc.core.featurizers import Changes, RoleFeaturizer
+from studyc.core.featurizers import Changes, Featurizer
 from studyc.core.steps import Context, Inputs, Step
 from studyc.models.queries import Query
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Fitted(Step):
     """A probe at one site. It has a featurizer unless its artifact has a reason."""
 
-    def featurizer(self, context: Context) -> RoleFeaturizer:
+    def featurizer(self, context: Context) -> Featurizer:
         raise NotImplementedError
 
     def mean_norm(self, context: Context) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from studyc.data.prompts import Prompts
 from studyc.models.encoded import Encoded
 from studyc.models.queries import Query, Tokens
+from studyc.spec.positions import NAMING_A_FIELD, field_in
 
 _NOWHERE = range(0)
 
@@ -15,13 +16,16 @@ class Position:
     """`last`, `field`, `first`, `after`, `mean`, `token` or `answer`."""
     index: int | None = None
     """Of the field in the template, or of the token. None for `last`, and the whole text's mean."""
+    further: int = 0
+    """Tokens past the one that follows a field."""
 
     @classmethod
     def parse(cls, text: str, prompts: Prompts) -> "Position":
         kind, _, name = text.partition(":")
         if not name:
             return cls(kind)
-        return cls(kind, int(name) if kind in ("token", "answer") else prompts.field_named(name))
+        field = field_in(text, prompts.fields) if kind in NAMING_A_FIELD else None
+        return cls(kind, *field) if field else cls(kind, int(name))
 
     @property
     def is_in_answer(self) -> bool:
@@ -46,7 +50,8 @@ class Position:
             return _one(example.last + offset if example.mask is None else example.mask)
         field = example.fields[self.index]
         if self.kind == "after":
-            return _one(field.stop) if field and field.stop <= example.last else _NOWHERE
+            at = field.stop + self.further
+            return _one(at) if field and at <= example.last else _NOWHERE
         return {"field": field[-1:], "first": field[:1], "mean": field}[self.kind]
 
     def answer_offset(self, example: Encoded) -> int | None:
@@ -58,6 +63,13 @@ class Position:
 
     def exists_in(self, example: Encoded) -> bool:
         return bool(self.span_in(example))
+
+    def is_shared(self, example: Encoded) -> bool:
+        """Whether a token of its field also holds part of another, as `didn` does of `n't`."""
+        if self.kind not in ("field", "first", "mean") or self.index is None:
+            return False
+        own, others = self.span_in(example), enumerate(example.fields)
+        return any(i != self.index and (own[0] in o or own[-1] in o) for i, o in others)
 
     def identity(self, example: Encoded) -> Tokens:
         """Equal for two examples just when they have the same activation here."""

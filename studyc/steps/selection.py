@@ -28,6 +28,7 @@ class Keep(Step):
     table: Table
     texts: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None
+    foils: tuple[Answer, ...] | None = None
     grade: Grade | None = None
     correct_in: tuple[Grade, ...] = ()
     single_token_in: tuple[Tokenize, ...] = ()
@@ -36,7 +37,7 @@ class Keep(Step):
     def compute(self, context: Context) -> Artifact:
         eligible = np.ones(len(self.table.rows), dtype=bool)
         for tokens in self.single_token_in:
-            eligible &= [1 in map(len, each.candidates[::2]) for each in tokens.examples(context)]
+            eligible &= [each.has_single_tokens for each in tokens.examples(context)]
         kept = eligible.copy()
         for grade in self.correct_in:
             kept &= [row["correct"] for row in self._grades(grade, eligible, context)]
@@ -49,6 +50,7 @@ class Keep(Step):
                 "columns": json.dumps({k: plain(c[i]) for k, c in self.table.columns.items()}),
                 "text": self.texts and self.texts[i],
                 "answer": self.answers and _shown(self.answers[i]),
+                "foil": self.foils and _shown(self.foils[i]),
                 "eligible": eligible[i],
                 "kept": kept[i],
                 **(grades[i] if grades else {}),
@@ -66,7 +68,7 @@ class Keep(Step):
     def _grades(self, grade: Grade, eligible: NDArray[np.bool_], context: Context) -> list[Row]:
         """Under `single_token`, an answer that the model respelled into several is wrong."""
         rows = context.read(grade).tables["_grades"]
-        if not self.single_token_in:
+        if not self.single_token_in or self.foils:
             return rows
         spelled = grade.tokens.examples(context, grade)
         return [
@@ -80,6 +82,9 @@ class Keep(Step):
             return warning("no answer is a single token in every model", hint)
         if any(row["correct"] for row in eligible):
             return warning("no example is answered correctly by every model", "use `keep: correct`")
+        if self.foils:
+            message = f"the model prefers the foil in all of {len(eligible):,} examples"
+            return warning(message, "check `answer` and `foil`, or analyse them with `keep: all`")
         first = eligible[0]
         return warning(
             f"the model answers none of {len(eligible):,} examples correctly: after "
@@ -109,6 +114,9 @@ class Select(Step):
         if lacking := np.count_nonzero(kept & ~reaches):
             message = f"{lacking:,} {self.position.why_absent} for this position, and are left out"
             problems.append(warning(message))
+        if shared := sum(map(self.position.is_shared, chosen)):
+            message = f"in {shared:,} examples this position's token is also part of another field"
+            problems.append(warning(message, "its activation is of both, whatever their labels"))
         if first:
             problems.append(warning(first_token_message(first)))
         tables = {"warnings": problems, "_positions": [{"n_first_token": first}]}

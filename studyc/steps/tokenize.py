@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain, islice, pairwise, starmap
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from studyc.core.arrays import Ints
 from studyc.core.steps import Artifact, Context, Reader, Row, Step, warning
-from studyc.data.prompts import Answer, Prompts
+from studyc.data.prompts import Answer, Prompts, members_of
 from studyc.errors import UserError
 from studyc.models.chat import Chat
 from studyc.models.checkpoints import Checkpoint
@@ -31,7 +32,7 @@ _MERGES = {
 
 class Tokenize(Step):
     kind = "tokenize"
-    version = 2
+    version = 3
 
     checkpoint: Checkpoint
     prompts: Prompts
@@ -39,18 +40,25 @@ class Tokenize(Step):
     exact: bool
     chat: Chat | None
     bos: bool | None
+    foils: tuple[Answer, ...] | None = None
 
     def compute(self, context: Context | None = None) -> Artifact:
         tokenizer, texts = tokenizer_for(self.checkpoint), self.prompts.texts
         fields = (each.tolist() for each in self.prompts.offsets)
+        # Foils are tokenised with the answers, so that both follow the same tokens of the prompt.
+        answers = list(map(members_of, self.answers or ()))
+        foils = map(members_of, self.foils or [()] * len(answers))
+        members = [own + other for own, other in zip(answers, foils, strict=True)]
         if self.checkpoint.is_encoder:
             examples = tokenizer.encode_masked(
-                texts, fields, self.answers, mask=self.prompts.mask, bos=self.bos
+                texts, fields, members, mask=self.prompts.mask, exact=self.exact, bos=self.bos
             )
         else:
             examples = tokenizer.encode(
-                texts, fields, self.answers, exact=self.exact, chat=self.chat, bos=self.bos
+                texts, fields, members, exact=self.exact, chat=self.chat, bos=self.bos
             )
+        if self.foils or (self.answers and self.checkpoint.is_encoder):
+            examples = list(map(_with_foils_apart, examples, map(len, answers)))
         self._check_lengths(examples)
 
         first = examples[0]
@@ -60,9 +68,11 @@ class Tokenize(Step):
             "answer_tokens": pieces[len(first.prompt) :],
         }
         warnings = [*_merge_warnings(examples), *_leak_warnings(texts, examples)]
-        if long := sum(len(each.answer) > 1 and not each.is_causal for each in examples):
-            message = f"{long:,} answers are several tokens, which one mask cannot hold"
-            warnings.append(warning(f"{message}; those examples are left out"))
+        if self.checkpoint.is_encoder and (long := sum(map(_exceeds_a_mask, examples))):
+            message = (
+                f"in {long:,} of the examples an answer is several tokens, too many for a mask"
+            )
+            warnings.append(warning(f"{message}; it is left out, as is an example with no other"))
         for name in tokenizer.unread_options(self.chat) if self.chat else ():
             message = f"the chat template does not read `{name}`"
             warnings.append(warning(message, "check `chat_options` against the model's page"))
@@ -76,7 +86,9 @@ class Tokenize(Step):
         return list(map(Encoded.answering, examples, context.read(grade).arrays["chosen"].tolist()))
 
     def _check_lengths(self, examples: list[Encoded]) -> None:
-        lengths = [len(e.prompt) + e.is_causal * max(map(len, e.candidates)) for e in examples]
+        lengths = [
+            len(e.prompt) + e.is_causal * max(map(len, e.candidates + e.foils)) for e in examples
+        ]
         if self.checkpoint.context is not None and max(lengths) > self.checkpoint.context:
             text = self.prompts.texts[int(np.argmax(lengths))]
             raise UserError(
@@ -86,10 +98,25 @@ class Tokenize(Step):
             )
 
 
+def _with_foils_apart(example: Encoded, n_answers: int) -> Encoded:
+    """An encoder's answers of one token come first."""
+    pairs = list(zip(example.candidates[::2], example.candidates[1::2], strict=True))
+    own = sorted(pairs[:n_answers], key=lambda pair: not example.is_causal and len(pair[0]) > 1)
+    answer, respelled, *others = chain.from_iterable(own)
+    foils = tuple(likely for likely, _ in pairs[n_answers:])
+    return replace(example, answer=answer, respelled=respelled, others=tuple(others), foils=foils)
+
+
+def _exceeds_a_mask(example: Encoded) -> bool:
+    return any(len(tokens) > 1 for tokens in example.candidates + example.foils)
+
+
 def _arrays_of(examples: list[Encoded]) -> dict[str, Ints]:
     """Each distinct run of tokens is stored once."""
     numbers: dict[Tokens, int] = {}
-    runs = (run for example in examples for run in (example.prompt, *example.candidates))
+    runs = (
+        run for example in examples for run in (example.prompt, *example.candidates, *example.foils)
+    )
     run_of = np.fromiter((numbers.setdefault(run, len(numbers)) for run in runs), dtype=np.int64)
     ends = (x for e in examples for span in (e.text, *e.fields) for x in (span.start, span.stop))
     return {
@@ -97,7 +124,7 @@ def _arrays_of(examples: list[Encoded]) -> dict[str, Ints]:
         "ends": np.cumsum([0, *map(len, numbers)]),
         "run_of": run_of,
         "spans": np.fromiter(ends, dtype=np.int64).reshape(len(examples), -1),
-        "n_others": np.array([len(example.others) for example in examples]),
+        "counts": np.array([(len(example.others), len(example.foils)) for example in examples]),
         "masks": np.array([-1 if example.mask is None else example.mask for example in examples]),
         "is_causal": np.array([examples[0].is_causal]),
     }
@@ -109,17 +136,16 @@ def examples_in(artifact: Artifact) -> list[Encoded]:
     distinct = [tuple(flat[start:end]) for start, end in pairwise(arrays["ends"].tolist())]
     runs, span_of = map(distinct.__getitem__, arrays["run_of"].tolist()), cache(range)
 
-    def example(ends: Ints, n_others: int, mask: int) -> Encoded:
+    def example(ends: Ints, counts: Ints, mask: int) -> Encoded:
         text, *fields = starmap(span_of, ends.reshape(-1, 2).tolist())
-        prompt, answer, respelled, *others = islice(runs, 3 + n_others)
+        prompt, answer, respelled = islice(runs, 3)
+        others, foils = (tuple(islice(runs, count)) for count in counts.tolist())
         at = None if mask < 0 else mask
         return Encoded(
-            prompt, tuple(fields), text, answer, respelled, None, tuple(others), is_causal, at
+            prompt, tuple(fields), text, answer, respelled, None, others, is_causal, at, foils
         )
 
-    return list(
-        map(example, arrays["spans"], arrays["n_others"].tolist(), arrays["masks"].tolist())
-    )
+    return list(map(example, arrays["spans"], arrays["counts"], arrays["masks"].tolist()))
 
 
 def _merge_warnings(examples: list[Encoded]) -> list[Row]:

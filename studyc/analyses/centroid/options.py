@@ -1,5 +1,6 @@
 """The keys of a centroid probe."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -9,7 +10,7 @@ from pydantic import (
 
 from studyc.models.checkpoints import Checkpoint
 from studyc.planning.checking import CheckedStudy
-from studyc.planning.planner import Planner
+from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import Names, Setting, Several, one_or_more
@@ -38,6 +39,8 @@ def _diagnostics(value: Any) -> Any:
 
 class CentroidProbe(Probe):
     """The four claims, tested on the subspace that a concept's centroids span."""
+
+    has_subspace = True
 
     type: Literal["centroid"]
     """The kind of probe."""
@@ -78,3 +81,6 @@ class CentroidProbe(Probe):
 
     def plan(self, name: str, planner: Planner) -> None:
         planning.plan_probe(name, self, planner)
+
+    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: str) -> Iterator[Fit]:
+        yield planning.fit_of(planner, point, concept)

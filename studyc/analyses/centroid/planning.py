@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from studyc.core.plan import S
 from studyc.core.sites import Site
 from studyc.models.checkpoints import Weights
-from studyc.planning.planner import Planner, ReadPoint
+from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.fields import Setting
+from studyc.steps.splits import Parts
 
 from .methods.causal import CausalRule
 from .methods.decodability import RankRule
@@ -33,6 +34,7 @@ from .steps.strict.decodability import StrictDecodability
 from .steps.strict.ownership import StrictOwnership
 from .steps.strict.shape import StrictShape
 from .steps.tier import Tier
+from .steps.training import FitCentroids
 from .steps.verdicts import Claims, StrictClaims, VerdictRule, Verdicts
 from .thresholds import CentroidThresholds
 
@@ -53,6 +55,23 @@ def plan_probe(name: str, probe: CentroidProbe, planner: Planner) -> None:
     planner.draft.share(
         Verdicts, {"probe": name}, lambda: {"cells": tuple(cells), "size": f"{len(cells):,} cells"}
     )
+
+
+def fit_of(planner: Planner, point: ReadPoint, concept: str) -> Fit:
+    thresholds = planner.study.thresholds_of(point.task, CentroidThresholds)
+
+    def at(site: Site) -> FitCentroids:
+        return planner.draft.add(
+            FitCentroids,
+            {**point.labels, **site.labels, "concept": concept},
+            data=planner.cell_data(point, site, concept, thresholds.min_examples_per_value),
+            part=Parts(planner.split(point, site, concept), ("train",)),
+            rule=thresholds.rule(RankRule),
+            seed=planner.study.seed,
+            size=planner.size(point, site),
+        )
+
+    return Fit({}, at)
 
 
 class _SitePlanner:

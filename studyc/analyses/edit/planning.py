@@ -26,8 +26,12 @@ def plan_edits(name: str, edit: EditIntervention, planner: Planner) -> None:
     for key in edit.probes:
         probe = planner.study.probes[key]
         edited = edited_by(probe, planner.study)
-        for fit in probe.fits(key, planner):
-            point, concept = fit.point, fit.concept
+        fits = (
+            (point, concept, fit)
+            for point, concept in planner.targets(probe)
+            for fit in probe.fits(key, planner, point, concept)
+        )
+        for point, concept, fit in fits:
             layers = sorted(edit.layers or probe.layers_among(point.model.layers))
             if (point.model.name, point.task, concept) not in edited:
                 continue

@@ -1,8 +1,14 @@
 """Edits a structured concept through one probe's weights at several layers at once."""
 
+from functools import partial
+from itertools import count
+from typing import cast
+
 import numpy as np
 
 from studyc.core.arrays import Floats, Ints, random_stream
+from studyc.core.featurizers import RoleFeaturizer
+from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Row
 from studyc.data.targets import Structure
@@ -37,10 +43,21 @@ class Steer(ModelStep):
             return _declined("no test example has such an edit")
 
         paths: set[str] = set()
+        journal, calls = Journal(self, context), count()
+
+        def trial_on(edits: Edits) -> Trial:
+            trial = self._trial(context, edits, paths)
+            # The first is always run, which tells the path.
+            return lambda *args: (
+                journal.recall(str(n), partial(trial, *args))
+                if (n := next(calls))
+                else trial(*args)
+            )
+
         errors: dict[tuple[str, str | None], Ints] = {}
         chosen: dict[tuple[str, str | None], float] = {}
         for directions in ("probe", "random"):
-            sweep, trial = self._sweep(context, test, directions), self._trial(context, test, paths)
+            sweep, trial = self._sweep(context, test, directions), trial_on(test)
             by_scale = sweep.at_each_scale(trial)
             errors.setdefault(("none", None), by_scale[:, 0])
             errors[directions, "best"] = sweep.fewest_errors(
@@ -48,7 +65,7 @@ class Steer(ModelStep):
             )
             if validation.queries:
                 sweep = self._sweep(context, validation, directions)
-                tried = sweep.at_each_scale(self._trial(context, validation, paths))
+                tried = sweep.at_each_scale(trial_on(validation))
                 best = int(tried[:, 1:].mean(axis=0).argmin())
                 errors[directions, "fixed"] = by_scale[:, 1 + best]
                 chosen[directions, "fixed"] = self.scales[best]
@@ -77,7 +94,7 @@ class Steer(ModelStep):
 
     def _sweep(self, context: Context, edits: Edits, kind: str) -> Sweep:
         changes = edits.changes.roles, edits.changes.before, edits.changes.after
-        featurizers = [probe.featurizer(context) for probe in self.probes]
+        featurizers = [cast(RoleFeaturizer, probe.featurizer(context)) for probe in self.probes]
         directions = np.stack([each.edit_directions(*changes) for each in featurizers])
         if kind == "random":
             directions = randomly_turned(

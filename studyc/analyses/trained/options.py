@@ -11,7 +11,7 @@ from pydantic import (
 from studyc.data.targets import Structure
 from studyc.errors import suggest
 from studyc.planning.checking import CheckedStudy
-from studyc.planning.planner import Fit, Planner
+from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.analyses import Probe, Refusal
 from studyc.spec.concept import BINS_HINT, Concept
 from studyc.spec.diagnostics import Findings
@@ -22,7 +22,7 @@ from . import checks, planning
 
 
 class TrainedProbe(Probe):
-    holds_out = True
+    holds_out = has_subspace = True
 
     test_on: Names = ()
     """Other tasks on which to score it, by their concept of the same name."""
@@ -57,8 +57,8 @@ class TrainedProbe(Probe):
     def plan(self, name: str, planner: Planner) -> None:
         planning.plan_probe(name, self, planner)
 
-    def fits(self, name: str, planner: Planner) -> Iterator[Fit]:
-        return planning.fits_of(name, self, planner)
+    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: str) -> Iterator[Fit]:
+        return planning.fits_of(name, self, planner, point, concept)
 
 
 class LinearProbe(TrainedProbe):

@@ -35,11 +35,12 @@ def plan_probe(name: str, probe: TrainedProbe, planner: Planner) -> None:
                 _plan_inspection(target, cell.site, widths, labels)
 
 
-def fits_of(name: str, probe: TrainedProbe, planner: Planner) -> Iterator[Fit]:
-    for point, concept in planner.targets(probe):
-        target = _Target(name, probe, point, concept, planner)
-        for widths in probe.sweep(target.structure):
-            yield Fit(point, concept, widths, partial(target.train, widths=widths))
+def fits_of(
+    name: str, probe: TrainedProbe, planner: Planner, point: ReadPoint, concept: str
+) -> Iterator[Fit]:
+    target = _Target(name, probe, point, concept, planner)
+    for widths in probe.sweep(target.structure):
+        yield Fit(widths, partial(target.train, widths=widths))
 
 
 @dataclass(frozen=True)

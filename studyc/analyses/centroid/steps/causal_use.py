@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import product
 from typing import Literal, Self
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, Floats, Ints, random_stream
 from studyc.core.featurizers import Subspace
+from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Row, Step
 from studyc.models.encoded import Encoded
@@ -91,12 +93,18 @@ class CausalUse(EditingStep):
         """What the cell's random draws go by."""
         return self.site.layer, self.data.view.setting, context.digest(self.data.concept)
 
+    def description(self, context: Context) -> str:
+        """All that its edits depend on."""
+        inputs = list(map(context.digest, self.inputs))
+        return str((self.site, self.rule, self.data.view.setting, inputs))
+
     @classmethod
     def run_concept(
         cls, steps: Sequence[Self], examples: list[Encoded], context: Context
     ) -> Iterator[tuple[Step, Artifact]]:
-        ablation = _effects("ablation", steps, context, *steps[0].ablation(context, examples))
-        patching = _effects("patching", steps, context, *steps[0].patching(context, examples))
+        first, effects = steps[0], partial(_effects, steps, context, Journal(steps[0], context))
+        ablation = effects("ablation", *first.ablation(context, examples))
+        patching = effects("patching", *first.patching(context, examples))
         for step in steps:
             yield step, Artifact(tables={"effects": ablation[step] + patching[step]})
 
@@ -144,9 +152,10 @@ class CausalUse(EditingStep):
 
 
 def _effects(
-    kind: Kind,
     group: Sequence[CausalUse],
     context: Context,
+    journal: Journal,
+    kind: Kind,
     queries: list[Query],
     donors: list[int] | None,
 ) -> dict[Step, list[Row]]:
@@ -158,9 +167,13 @@ def _effects(
         for step in group
         for edit in step.edits(context, kind, step.source(context, len(queries), donors))
     ]
-    weights = group[0].weights
+    # The first cell keeps the pages, which hold the work of whichever cells were missing with it.
+    weights, company = group[0].weights, [step.description(context) for step in group]
     outcome = context.model(weights).intervene(
-        queries, edits, lambda share: context.advance(share * len(group) / 2)
+        queries,
+        edits,
+        lambda share: context.advance(share * len(group) / 2),
+        recall=journal.under(f"{kind} {company}"),
     )
 
     def correct(scores: list[Score]) -> NDArray[np.bool_]:

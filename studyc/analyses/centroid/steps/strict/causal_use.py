@@ -11,6 +11,7 @@ import numpy as np
 from studyc.core.arrays import Floats, Ints, random_stream, span
 from studyc.core.cells import CellRows
 from studyc.core.featurizers import Subspace
+from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Step
 from studyc.models.encoded import Encoded
@@ -51,9 +52,11 @@ class StrictCausalUse(EditingStep, RegressionStep):
         units, edits = self._edits(cell, design, chosen, context)
 
         changes, due = np.empty((0, len(chosen))), 1 + causal.first_controls(self.rule)
+        journal = Journal(self, context)
         while due:
             model, some = context.model(self.weights), list(islice(edits, due))
-            outcome = model.intervene(queries, some, normalised=True)
+            recall = journal.under(str(len(changes)))
+            outcome = model.intervene(queries, some, normalised=True, recall=recall)
             before, *after = (
                 [s.logit for s in each] for each in (outcome.baseline, *outcome.edited)
             )

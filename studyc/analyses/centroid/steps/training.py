@@ -1,0 +1,41 @@
+"""Stage 1 on the training part alone, for an intervention to go through."""
+
+import numpy as np
+
+from studyc.core.arrays import LEFT_OUT
+from studyc.core.cells import form_cell
+from studyc.core.featurizers import Subspace
+from studyc.core.steps import Artifact, Context, Cost
+from studyc.steps.editors import Fitted
+from studyc.steps.splits import Parts
+from studyc.steps.views import CellData
+
+from ..methods.decodability import RankRule, fit_probes
+from .decodability import why_untestable
+
+
+class FitCentroids(Fitted):
+    kind = "fit_centroids"
+
+    data: CellData
+    part: Parts
+    rule: RankRule
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        codes, members = context.read(self.data.concept).arrays["codes"], self.part.members(context)
+        trained = np.where(np.isin(np.arange(len(codes)), members), codes, LEFT_OUT)
+        cell = form_cell(trained, self.data.view.row_of(context), self.data.min_examples_per_value)
+        reason = context.read(self.part.split).reason or why_untestable(self.data, cell, context)
+        if reason:
+            return Artifact(reason=f"in the training part, {reason}")
+        x = self.data.view.matrix(context)
+        [probe] = fit_probes(x, [cell.row_codes], self.rule, seed=self.seed, device=context.device)
+        reason = None if probe.rank else "the centroids vary no more than under shuffled values"
+        return Artifact({"basis": probe.basis}, reason=reason)
+
+    def featurizer(self, context: Context) -> Subspace:
+        return Subspace(context.read(self).arrays["basis"])
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(memory={"layer": 20 * examples * width})

@@ -1,0 +1,96 @@
+"""The keys of a lens, what `check` says of them, and its steps."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from studyc.core.sites import IN_THE_STREAM
+from studyc.models.checkpoints import Checkpoint
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.planner import Planner
+from studyc.spec.analyses import Probe, Refusal
+from studyc.spec.concept import Concept
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import Invalid
+from studyc.spec.measures import Measures, lacking_for, measures_of
+from studyc.spec.study import Study
+
+from .steps import Decode
+
+
+class LensProbe(Probe):
+    """Sends each site through the final norm and the output layer. It learns nothing."""
+
+    type: Literal["lens"]
+    """The kind of probe."""
+    measure: Measures | None = None
+    """By default the task's, as for a patch. `kl` is from the model's own prediction."""
+    top: Annotated[int, Field(ge=1, le=100)] = 5
+    """How many of the likeliest tokens to record."""
+
+    @model_validator(mode="after")
+    def _reads_the_stream(self) -> Self:
+        for site in set(self.sites) - set(IN_THE_STREAM):
+            hint = f"use {', '.join(IN_THE_STREAM)}; `path: direct` shows what a head writes"
+            raise Invalid(f"the output layer cannot read `{site}`", hint)
+        if self.concepts is not None:
+            raise Invalid("a lens reads no `concepts`", "remove it")
+        return self
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        return "is a concept", "a lens reads none"
+
+    def covered(self, study: Study) -> list[tuple[str, str]]:
+        return [
+            (model, task)
+            for model, task in study.pairs_of(self)
+            if study.models[model].source and not study.tasks[task].examples.stream
+        ]
+
+    def measures(self, study: Study, task: str) -> tuple[str, ...]:
+        unanswered = study.tasks[task].answer is None and not self.measure
+        return ("kl",) if unanswered else measures_of(self.measure, study.tasks[task])
+
+    def asks_of(self, study: Study, task: str) -> bool:
+        return any(each == task for _, each in self.covered(study))
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        for task in {task for _, task in self.covered(study)}:
+            spec, at = study.tasks[task], ("probes", name)
+            key = self.measure and lacking_for(self.measure, spec)
+            if key and not findings.is_damaged(("tasks", task)):
+                message = f"`{task}` has no `{key}`, which the `measure` needs"
+                findings.error((*at, "measure"), message, "add it, or name other `tasks`")
+            for position in spec.read_at:
+                if position.startswith("answer:") and position != "answer:0":
+                    message = f"a lens reads the prompt, and `{position}` lies within the answer"
+                    findings.error(at, message, "give it a task of its own", at_key=True)
+
+    def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
+        for task in (task for each, task in self.covered(checked.study) if each == model):
+            prompts = checked.datasets[task].prompts.values()
+            if found.is_encoder and any(each.mask is None for each in prompts):
+                message = f"`{model}` is an encoder, and `{task}` has no `{{mask}}` to predict"
+                checked.file.findings.error(("probes", name), message, "add one", at_key=True)
+
+    def plan(self, name: str, planner: Planner) -> None:
+        for model, task in self.covered(planner.study):
+            unit = planner.datasets[task].answer_unit
+            assert unit is not None
+            for point in planner.points(model, task):
+                for site in point.model.sites_of(self):
+                    about = {"probe": name, **point.labels, **site.labels}
+                    step = planner.draft.add(
+                        Decode,
+                        about,
+                        **planner.model_inputs(point),
+                        keep=planner.keep(point),
+                        whole=planner.whole(point),
+                        site=site,
+                        measures=self.measures(planner.study, task),
+                        top=self.top,
+                        units=unit.codes,
+                        seed=planner.study.seed,
+                        size=planner.size(point, site),
+                    )
+                    planner.draft.publish(step, about)

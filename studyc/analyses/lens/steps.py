@@ -1,0 +1,125 @@
+"""Decodes every site of a read point from one pass."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from studyc.core.arrays import Ints, random_stream
+from studyc.core.intervals import means_over_units
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.models.encoded import Encoded
+from studyc.models.tokens import tokenizer_for
+from studyc.steps.capture import Grade
+from studyc.steps.positions import Position
+from studyc.steps.selection import Keep
+from studyc.steps.tokenize import Tokenize
+
+_EXAMPLES_AT_ONCE = 256
+
+Totals = dict[str, NDArray[Any]]
+"""`values` (examples, measures); and each token's probability, as `sum` and in the `first`."""
+
+
+class Decode(ModelStep):
+    kind = "lens"
+    batched_over = ("layer", "site")
+
+    tokens: Tokenize
+    grade: Grade | None
+    position: Position
+    keep: Keep
+    whole: bool
+    site: Site
+    measures: tuple[str, ...]
+    top: int
+    units: Ints
+    seed: int
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        first = steps[0]
+        examples, keep = first.tokens.examples(context), context.read(first.keep)
+        kept = [
+            i
+            for i in np.flatnonzero(keep.arrays["kept"]).tolist()
+            if first.position.exists_in(examples[i])
+        ]
+        pages = [context.saved(step) for step in steps]
+        totals = {s.site: dict(own[0].arrays) for s, own in zip(steps, pages, strict=True) if own}
+        if len(totals) < len(steps) or len({len(each["values"]) for each in totals.values()}) > 1:
+            totals = {}  # a killed run left them at different places
+        done = len(totals[first.site]["values"]) if totals else 0
+        for start in range(done, len(kept), _EXAMPLES_AT_ONCE):
+            some = kept[start : start + _EXAMPLES_AT_ONCE]
+            for site, found in first._decoded(
+                [s.site for s in steps], examples, some, context
+            ).items():
+                if before := totals.get(site):
+                    found["values"] = np.concatenate([before["values"], found["values"]])
+                    found |= {"sum": before["sum"] + found["sum"], "first": before["first"]}
+                totals[site] = found
+            context.advance(len(steps) * len(some) / len(kept))
+            if context.should_save():
+                context.save("totals", ((step, Artifact(totals[step.site])) for step in steps))
+        for step in steps:
+            if kept:
+                yield step, Artifact(tables=step._tables(totals[step.site], np.array(kept)))
+            else:
+                reason = keep.reason or "no kept example has this position"
+                rows = [{"measure": m, "n_examples": 0, "reason": reason} for m in step.measures]
+                yield step, Artifact(tables={"lens": rows}, reason=reason)
+
+    def cost(self, examples: int, width: int) -> Cost:
+        vocabulary = self.weights.checkpoint.vocabulary
+        return Cost(memory={"logits": 16 * _EXAMPLES_AT_ONCE * vocabulary, self: 32 * vocabulary})
+
+    def _decoded(
+        self, sites: list[Site], examples: list[Encoded], some: Sequence[int], context: Context
+    ) -> dict[Site, Totals]:
+        from studyc.models.lens import decode
+        from studyc.models.measures import Questions
+
+        chosen = context.read(self.grade).arrays["chosen"] if self.grade else [0] * len(examples)
+        choices = [examples[index].choices(int(chosen[index])) for index in some]
+        judge = tokenizer_for(self.weights.checkpoint).is_correct if self.whole else None
+        own = [examples[index] for index in some]
+        questions = Questions(own, choices, self.measures, judge, softmax=True)
+        spans = list(map(self.position.span_in, own))
+        return {
+            site: {
+                "values": questions.measure(each.columns.double()).numpy(),
+                "sum": each.probability_sum.double().numpy(),
+                "first": each.first_probabilities.numpy(),
+            }
+            for site, each in decode(context.model(self.weights), questions, spans, sites).items()
+        }
+
+    def _tables(self, totals: Totals, kept: Ints) -> dict[str, list[Row]]:
+        means = means_over_units(
+            totals["values"], self.units[kept], random_stream(self.seed, "lens")
+        )
+        rows = [
+            {"measure": measure, "value": means.mean[i], "n_examples": len(kept)}
+            | (
+                {"value_low": means.low[i], "value_high": means.high[i]}
+                if means.n_units[i] > 1
+                else {}
+            )
+            | {"n_units": means.n_units[i]}
+            for i, measure in enumerate(self.measures)
+        ]
+        decode = tokenizer_for(self.weights.checkpoint).decode
+        tokens = [
+            {
+                "examples": which,
+                "rank": rank,
+                "token": decode([token]),
+                "probability": shares[token],
+            }
+            for which, shares in (("all", totals["sum"] / len(kept)), ("first", totals["first"]))
+            for rank, token in enumerate(np.argsort(-shares, kind="stable")[: self.top].tolist(), 1)
+        ]
+        return {"lens": rows, "lens_tokens": tokens}

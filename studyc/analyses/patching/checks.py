@@ -1,0 +1,76 @@
+"""What `check` and `plan` say against a patch or an ablation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from studyc.errors import suggest
+from studyc.models.checkpoints import Checkpoint
+from studyc.planning.checking import CheckedStudy
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.measures import measures_of
+from studyc.spec.references import check_coverage, check_position_in
+from studyc.spec.study import Study
+
+from .limits import check_size
+
+if TYPE_CHECKING:
+    from .options import Replacing
+
+
+def check_keys(spec: Replacing, at: KeyPath, study: Study, findings: Findings) -> None:
+    if not check_coverage(study, spec, at, findings) or findings.is_damaged(("probes",)):
+        return
+    usable = [name for name, probe in study.probes.items() if probe.has_subspace]
+    if spec.through is not None and spec.through not in usable:
+        message = f"`{spec.through}` is no probe with a subspace"
+        findings.error((*at, "through"), message, suggest(spec.through, usable, "such probes"))
+    elif spec.through is not None and not spec.is_tested:
+        message = "the effect is then measured on examples that the probe was fitted to"
+        findings.warn((*at, "part"), message, "remove it, to use the test part")
+
+    covered = spec.covered(study)
+    if not (study.pairs_of(spec) or findings.is_damaged(("models",))):
+        findings.error(at, "none of its `models` runs any of its `tasks`", at_key=True)
+    for model, task in study.pairs_of(spec):
+        if obstacle := spec.obstacle(study, model, task):
+            message, key = obstacle
+            known = study.tasks[task].counterfactuals
+            hint = f"mend that, or keep it out with `{key}`"
+            if "no counterfactual" in message:
+                hint = suggest(str(spec.counterfactual), known, "counterfactuals")
+            if not covered or getattr(spec, key) is not None:
+                findings.error(at, message, hint, at_key=True)
+    for task in dict.fromkeys(task for _, task in covered):
+        for index, position in enumerate(spec.at or study.tasks[task].read_at):
+            here = (*at, "at", index)
+            if position.startswith("answer:") and position != "answer:0":
+                hint = "state `at`; `last` is where the answer's first token is predicted"
+                findings.error(
+                    here, f"`{position}` lies within the answer, which is not changed", hint
+                )
+            elif position not in ("each", "all"):
+                check_position_in(study, task, position, here, findings)
+
+
+def check_model(
+    spec: Replacing, at: KeyPath, model: str, found: Checkpoint, checked: CheckedStudy
+) -> None:
+    """`each` counts as one position, until the prompts are tokenised."""
+    study, findings = checked.study, checked.file.findings
+    layers = study.models[model].layers or range(found.n_layers)
+    for task in (task for each, task in spec.covered(study) if each == model):
+        dataset = checked.datasets[task]
+        if found.is_encoder and spec.path == "direct":
+            message = f"`{model}` is an encoder, whose norms leave no direct path"
+            findings.error((*at, "path"), message, "remove it")
+        if found.is_encoder and any(each.mask is None for each in dataset.prompts.values()):
+            message = f"`{model}` is an encoder, and `{task}` has no `{{mask}}` to measure at"
+            findings.error(at, message, "add one to the prompt", at_key=True)
+        effects = len(spec.trials(layers, found.extents)) * len(
+            spec.at or study.tasks[task].read_at
+        )
+        effects *= len(measures_of(spec.measure, study.tasks[task]))
+        examples = min(count := len(dataset.table.rows), spec.examples or count)
+        with findings.reporting(at):
+            check_size(effects, examples, listed=spec.by_example)

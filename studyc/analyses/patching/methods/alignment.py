@@ -1,0 +1,55 @@
+"""Matches the tokens of two prompts of one template: piece by piece, from the end of each.
+
+A piece is a field, or the literal text before, between or after the fields.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """Of a token, in terms that hold for every prompt of its template."""
+
+    piece: int
+    from_end: int
+
+
+@dataclass(frozen=True)
+class Pieces:
+    bounds: tuple[int, ...]
+    """Where each starts, and where the last ends. Literals have the even numbers."""
+
+    @classmethod
+    def of(cls, fields: Sequence[range], length: int) -> "Pieces":
+        """A token that two fields share belongs to the first."""
+        ends = (min(end, length) for field in fields for end in (field.start, field.stop))
+        return cls(tuple(accumulate([0, *ends, length], max)))
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(stop - start for start, stop in pairwise(self.bounds))
+
+    def place_of(self, token: int) -> Place:
+        piece = bisect_right(self.bounds, token) - 1
+        return Place(piece, self.bounds[piece + 1] - 1 - token)
+
+    def token_at(self, place: Place) -> int | None:
+        token = self.bounds[place.piece + 1] - 1 - place.from_end
+        return token if token >= self.bounds[place.piece] else None
+
+    def named_tokens(self, names: Sequence[str]) -> dict[tuple[int, int], tuple[str, int]]:
+        """Each field's last token and each literal's every one, by an order that all prompts share.
+
+        With each, its position as a study would write it.
+        """
+        found = {}
+        for piece, (start, stop) in enumerate(pairwise(self.bounds)):
+            name = names[(piece - 1) // 2]
+            if piece % 2 and start < stop:
+                found[piece, 0] = f"field:{name}", stop - 1
+            for k in range(0 if piece % 2 else stop - start):
+                found[piece, k] = f"after:{name}+{k}" if piece else f"token:{k}", start + k
+        return found

@@ -1,0 +1,22 @@
+"""All that patching and ablation add to studyc."""
+
+from studyc.core.registry import Plugin
+
+from .limits import LIMITS
+from .options import AblateIntervention, PatchIntervention
+from .summary import summarise
+from .thresholds import PatchingThresholds
+
+PLUGIN = Plugin(
+    __package__,
+    main_table="intervention_effects",
+    interventions=(PatchIntervention, AblateIntervention),
+    thresholds=PatchingThresholds,
+    limits=LIMITS,
+    views=("views.sql",),
+    figures=("figures",),
+    section="patching.html",
+    findings="patching_found.html",
+    summary=summarise,
+    order=40,
+)

@@ -1,0 +1,199 @@
+"""Chooses the examples, and says which tokens of each take what from where."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from studyc.core.arrays import Ints, number_distinct, random_stream
+from studyc.core.steps import Artifact, Context, Inputs, Step
+from studyc.data.splits import join_groups
+from studyc.models.checkpoints import Checkpoint
+from studyc.models.encoded import Encoded
+from studyc.models.tokens import tokenizer_for
+from studyc.steps.positions import Position
+from studyc.steps.selection import Keep
+from studyc.steps.splits import Parts
+from studyc.steps.tokenize import Tokenize
+
+from ..limits import check_size
+from ..methods.alignment import Pieces, Place
+
+Source = Literal["counterfactual", "example", "mean", "zero", "resample"]
+"""What is put in. `example` puts the example's activations into its counterfactual's run."""
+SPOT = ("pair", "position", "start", "stop", "source_start", "source_stop")
+"""The columns of `spots`. Under `mean`, `source_start` numbers the mean."""
+
+
+class Prompted(Inputs):
+    """The prompts that are run, and those whose activations are put in."""
+
+    recipients: Tokenize
+    donors: Tokenize
+
+
+class _Spot(NamedTuple):
+    """Some tokens to change, and what says where the like of them lie in another prompt."""
+
+    span: range
+    like: Place | Position
+
+
+@dataclass(frozen=True)
+class _Finder:
+    """Finds the tokens that each position stands for."""
+
+    at: tuple[tuple[str, Position | None], ...]
+    names: tuple[str, ...]
+    is_even: bool
+    """Whether all prompts have equal lengths in every piece."""
+
+    def spots(self, example: Encoded) -> Iterator[tuple[tuple[int, ...], str, list[_Spot]]]:
+        """For each position that it has: its order among them, its name, and its spots."""
+        pieces = _pieces(example)
+
+        def one(token: int) -> _Spot:
+            return _Spot(range(token, token + 1), pieces.place_of(token))
+
+        for index, (name, position) in enumerate(self.at):
+            if name == "all":
+                yield (index,), name, list(map(one, range(len(example.prompt))))
+            elif position is None and self.is_even:
+                for token in range(len(example.prompt)):
+                    yield (index, token), f"token:{token}", [one(token)]
+            elif position is None:
+                for order, (text, token) in pieces.named_tokens(self.names).items():
+                    yield (index, *order), text, [one(token)]
+            elif span := position.span_in(example):
+                yield (
+                    (index,),
+                    name,
+                    [one(span[0]) if position.kind == "token" else _Spot(span, position)],
+                )
+
+
+class Pairs(Step):
+    kind = "pairs"
+
+    prompted: Prompted
+    checkpoint: Checkpoint
+    present: Ints
+    """The examples that have a counterfactual, or all."""
+    keep: Keep
+    part: Parts | None
+    source: Source
+    has_counterfactual: bool
+    at: tuple[tuple[str, Position | None], ...]
+    """As written. `each` and `all` have no one `Position`."""
+    field_names: tuple[str, ...]
+    units: Ints
+    rows: tuple[int, ...]
+    most: int | None
+    n_effects: int = field(compare=False)
+    """For each position. The limits are checked here, before the model runs."""
+    is_listed: bool = field(compare=False)
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        own, others = (
+            t.examples(context) for t in (self.prompted.recipients, self.prompted.donors)
+        )
+        kept = np.flatnonzero(context.read(self.keep).arrays["kept"])
+        chosen, pool = self._chosen(kept, context), np.intersect1d(kept, self.present)
+        donors = self._donors(chosen, pool)
+        sources = pool if self.source == "mean" else donors[donors >= 0]
+        lengths = {
+            _pieces(e).lengths for e in (*(own[i] for i in chosen), *(others[i] for i in sources))
+        }
+        finder = _Finder(self.at, self.field_names, is_even=len(lengths) == 1)
+
+        # Two items of `at` can name one position, which is then tried once.
+        orders: dict[str, tuple[int, ...]] = {}
+        for index in chosen:
+            for order, name, _ in finder.spots(own[index]):
+                orders[name] = min(order, orders.get(name, order))
+        orders |= {n: (i,) for i, (n, _) in enumerate(self.at) if n != "each" and n not in orders}
+        numbers = {name: i for i, name in enumerate(sorted(orders, key=orders.__getitem__))}
+        numbers = numbers or {"each": 0}
+        check_size(len(numbers) * self.n_effects, len(chosen), listed=self.is_listed)
+
+        means: dict[Hashable, int] = {}
+        pooled = [
+            (index, *_ends(span), means.setdefault(like, len(means)))
+            for index in (pool if self.source == "mean" else ())
+            for span, like in {s: None for *_, spots in finder.spots(others[index]) for s in spots}
+        ]
+        spots, tokens = [], {}
+        for pair, (index, donor) in enumerate(zip(chosen, donors, strict=True)):
+            for name, found in {n: each for _, n, each in finder.spots(own[index])}.items():
+                origins = [self._origin(s.like, others[donor], means) for s in found if donor >= 0]
+                if origins and None not in origins:
+                    pairs = zip(found, origins, strict=True)
+                    spots += [(pair, numbers[name], *_ends(s.span), *(o or ())) for s, o in pairs]
+                    if name not in tokens and len(found) == 1:
+                        tokens[name] = self._text(own[index], found[0].span)
+        arrays = {
+            "examples": chosen,
+            "donors": donors,
+            "rows": np.array(self.rows)[chosen],
+            "units": self._units(chosen, own, [others[donor] for donor in donors]),
+            "spots": np.array(spots, dtype=np.int64).reshape(-1, len(SPOT)),
+            "pooled": np.array(pooled, dtype=np.int64).reshape(-1, 4),
+        }
+        positions = [{"position": name, "token": tokens.get(name)} for name in numbers]
+        return Artifact(arrays, {"_positions": positions}, self._why_empty(chosen, context))
+
+    def _chosen(self, kept: Ints, context: Context) -> Ints:
+        among = kept if self.part is None else np.intersect1d(kept, self.part.members(context))
+        return np.sort(random_stream(self.seed, "intervened").permutation(among)[: self.most])
+
+    def _donors(self, chosen: Ints, pool: Ints) -> Ints:
+        """-1 where there is none. A resample passes activations round one random ring."""
+        if self.source in ("mean", "zero"):
+            return chosen
+        if self.source != "resample":
+            return np.where(np.isin(chosen, self.present), chosen, -1)
+        ring, following = random_stream(self.seed, "resample").permutation(pool), {}
+        if len(ring) > 1 or self.has_counterfactual:
+            following = dict(zip(ring.tolist(), np.roll(ring, 1).tolist(), strict=True))
+        return np.array([following.get(index, -1) for index in chosen.tolist()], dtype=np.int64)
+
+    def _origin(
+        self, like: Place | Position, donor: Encoded, means: dict[Hashable, int]
+    ) -> tuple[int, int] | None:
+        if self.source in ("mean", "zero"):
+            number = 0 if self.source == "zero" else means.get(like)
+            return None if number is None else (number, number)
+        if isinstance(like, Position):
+            return _ends(span) if (span := like.span_in(donor)) else None
+        return None if (token := _pieces(donor).token_at(like)) is None else (token, token + 1)
+
+    def _units(self, chosen: Ints, own: list[Encoded], donors: list[Encoded]) -> Ints:
+        """Two examples that are each other's counterfactuals are one observation, as are copies."""
+        if not len(chosen):
+            return chosen
+        is_patch = self.source in ("counterfactual", "example")
+        pairs = zip((own[index] for index in chosen), donors, strict=True)
+        alike = number_distinct(
+            frozenset((a.prompt, (b if is_patch else a).prompt)) for a, b in pairs
+        )
+        return join_groups(self.units[chosen], alike)
+
+    def _text(self, example: Encoded, span: range) -> str:
+        start, decode = max(0, span.start - 1), tokenizer_for(self.checkpoint).decode
+        before = decode(example.prompt[start : span.start])  # alone, it may lose its space
+        return decode(example.prompt[start : span.stop]).removeprefix(before)
+
+    def _why_empty(self, chosen: Ints, context: Context) -> str | None:
+        steps = [self.keep, *([self.part.split] if self.part else [])]
+        reason = next(filter(None, (context.read(step).reason for step in steps)), None)
+        return reason or (None if len(chosen) else "no example of the test part is kept")
+
+
+def _pieces(example: Encoded) -> Pieces:
+    return Pieces.of(example.fields, len(example.prompt))
+
+
+def _ends(span: range) -> tuple[int, int]:
+    return span.start, span.stop

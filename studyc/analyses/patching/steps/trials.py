@@ -1,0 +1,239 @@
+"""Turns some pairs into the lanes, sources and trials of a sweep, and its outcome into effects."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from studyc.core.sites import Site
+from studyc.core.steps import Context
+from studyc.models.encoded import Encoded
+from studyc.models.gradients import estimate
+from studyc.models.measures import Questions, kl_divergence
+from studyc.models.sweeps import Lane, Observed, Trial, observe, sweep
+from studyc.models.tokens import tokenizer_for
+
+if TYPE_CHECKING:
+    from .replace import Replace
+
+Spot = tuple[range, range]
+"""Some tokens of the recipient, and those of the donor. A mean has its number for a start."""
+Results = Mapping["Replace", dict[str, NDArray[Any]]]
+
+
+class Trials:
+    def __init__(self, steps: Sequence[Replace], context: Context) -> None:
+        self._first, self._setup, self._context = steps[0], steps[0].setup, context
+        artifact = context.read(self._setup.pairs)
+        self._arrays = arrays = context.hold(self._setup, lambda: self._load(artifact.arrays))
+        self._recipients, self._donors = arrays["prompts"]
+        self._n_positions = len(artifact.tables["_positions"])
+        start, stop = self._first.share
+        self._count = len(arrays["examples"][start:stop])
+        self._spots: dict[int, dict[int, list[Spot]]] = defaultdict(lambda: defaultdict(list))
+        own = (start <= arrays["spots"][:, 0]) & (arrays["spots"][:, 0] < stop)
+        for pair, position, a, b, c, d in arrays["spots"][own].tolist():
+            self._spots[pair][position].append((range(a, b), range(c, d)))
+
+        fitted = {site: p for s in steps for site, p in zip(s.sites, s.probes, strict=False)}
+        declined = {site for site, probe in fitted.items() if context.read(probe).reason}
+        self._featurizers = {
+            s: p.featurizer(context) for s, p in fitted.items() if s not in declined
+        }
+        self._means = {
+            site: torch.from_numpy(context.read(step.average).arrays[str(site)])
+            for step in steps
+            if step.average
+            for site in step.sites
+        }
+        self._homes = {
+            trial: (step, index)
+            for step in steps
+            for index, trial in enumerate(step.trials)
+            if declined.isdisjoint(trial)
+        }
+        self._tasks = list(self._wanted())
+        self.pairs = list(self._spots) if self._tasks and not artifact.reason else []
+
+    def blank(self, step: Replace) -> dict[str, NDArray[Any]]:
+        measures = len(self._setup.measures)
+        shapes: dict[str, tuple[int, ...]] = {
+            "effects": (self._count, len(step.trials), self._n_positions, measures)
+        }
+        shapes |= dict.fromkeys(("baseline", "swapped"), (self._count, measures))
+        return {name: np.full(shape, np.nan, dtype=np.float32) for name, shape in shapes.items()}
+
+    def numbers_held(self, pair: int) -> int:
+        """For one pair: the donor's activations, every trial's columns, and a gradient's own."""
+        extents, own = self._first.weights.checkpoint.extents, self._recipient(pair)
+        width = sum(extents[site.part].width for trial in self._homes for site in trial)
+        spots = {spot for position in self._spots[pair] for spot in self._live(pair, position)}
+        tokens = len(spots) + 3 * len(own.prompt) * (self._first.method == "gradient")
+        columns = len(own.candidates) + len(own.foils)
+        return tokens * width + len(self._homes) * self._n_positions * columns
+
+    def run(self, pairs: list[int], results: Results, share: float) -> set[str]:
+        """Writes the pairs' rows, and gives the layouts that ran."""
+        paths = set()
+        for positions, trials in self._tasks:
+            if some := [pair for pair in pairs if not positions.isdisjoint(self._spots[pair])]:
+                advance = self._advancing(share / len(self._tasks))
+                paths.add(self._run(some, positions, trials, results, advance))
+        return paths
+
+    def _run(
+        self,
+        pairs: list[int],
+        positions: set[int],
+        trials: list[Trial],
+        results: Results,
+        advance: Callable[[float], None],
+    ) -> str:
+        model, setup = self._context.model(self._first.weights), self._setup
+        questions = self._questions(pairs, self._recipient, setup.measures)
+        lanes, donated = self._lanes(pairs, positions, questions)
+        sources, swapped = self._sources(pairs, donated, trials, questions)
+
+        def replacement(site: Site, before: Tensor, rows: Tensor) -> Tensor:
+            table = sources.get(site)
+            new = torch.zeros_like(before) if table is None else table[rows.to(table.device)]
+            new, featurizer = new.to(before.device), self._featurizers.get(site)
+            return (
+                new
+                if featurizer is None
+                else featurizer.with_features(before, featurizer.features(new))
+            )
+
+        if self._first.method == "gradient":
+            columns, effects, path = estimate(model, questions, lanes, trials, replacement)
+            baseline = questions.measure(columns.double())
+            advance(1)
+        else:
+            swept = sweep(
+                model, questions, lanes, trials, replacement, direct=setup.direct, advance=advance
+            )
+            baseline, path = questions.measure(columns := swept.baseline.double()), swept.path
+            effects = torch.stack(
+                [
+                    questions.measure(columns + each) - baseline
+                    for each in swept.changes.flatten(0, 1)
+                ]
+            ).unflatten(0, swept.changes.shape[:2])
+
+        rows = np.array(pairs) - self._first.share[0]
+        for position in positions:
+            there = np.array([position in self._spots[pair] for pair in pairs])
+            live = [i for i in np.flatnonzero(there) if self._live(pairs[i], position)]
+            for trial, found in zip(trials, effects.numpy(), strict=True):
+                step, index = self._homes[trial]
+                results[step]["effects"][rows[there], index, position] = 0
+                if live:
+                    results[step]["effects"][rows[live], index, position] = found[position, live]
+        for arrays in results.values():
+            arrays["baseline"][rows], arrays["swapped"][rows] = baseline.numpy(), swapped
+        return path
+
+    def _load(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+        prompted, grade = self._setup.prompted, self._setup.grade
+        prompts = [each.examples(self._context) for each in (prompted.recipients, prompted.donors)]
+        chosen = self._context.read(grade).arrays["chosen"] if grade else np.zeros(len(prompts[0]))
+        return {**arrays, "prompts": prompts, "chosen": chosen}
+
+    def _wanted(self) -> Iterator[tuple[set[int], list[Trial]]]:
+        """Positions, and the trials to make at each of them."""
+        if self._first.only is None:
+            listed = [(set(range(self._n_positions)), list(self._homes))]
+        else:
+            names = defaultdict(set)
+            for row in self._context.read(self._first.only).tables["_largest"]:
+                names[row["position"]].add(row["trial"])
+            listed = [
+                ({at}, [t for t in self._homes if str(t) in own]) for at, own in names.items()
+            ]
+        return (each for each in listed if each[1])
+
+    def _advancing(self, share: float) -> Callable[[float], None]:
+        return lambda part: self._context.advance(part * share)
+
+    def _recipient(self, pair: int) -> Encoded:
+        own: Encoded = self._recipients[self._arrays["examples"][pair]]
+        return own
+
+    def _donor(self, pair: int) -> Encoded:
+        other: Encoded = self._donors[self._arrays["donors"][pair]]
+        return other
+
+    def _questions(
+        self, pairs: list[int], prompt_of: Callable[[int], Encoded], measures: Sequence[str]
+    ) -> Questions:
+        """Whichever prompt is run, it is asked for the example's own answer and foil."""
+        setup, examples = self._setup, self._arrays["examples"][pairs]
+        own = self._donors if setup.source == "example" else self._recipients
+        choices = [own[index].choices(int(self._arrays["chosen"][index])) for index in examples]
+        judge = tokenizer_for(self._first.weights.checkpoint).is_correct if setup.whole else None
+        return Questions(list(map(prompt_of, pairs)), choices, measures, judge)
+
+    def _live(self, pair: int, position: int) -> list[Spot]:
+        """Until two prompts differ, a causal model gives both the same activations."""
+        spots, own = self._spots[pair][position], self._recipient(pair)
+        if self._setup.source in ("mean", "zero") or not own.is_causal:
+            return spots
+        tokens = zip(own.prompt, self._donor(pair).prompt, strict=False)
+        shared = sum(1 for _ in takewhile(lambda both: both[0] == both[1], tokens))
+        return [(to, of) for to, of in spots if to != of or to.stop > shared]
+
+    def _lanes(
+        self, pairs: list[int], positions: set[int], questions: Questions
+    ) -> tuple[list[Lane], list[list[range]]]:
+        """With them, the spans to read in each donor. The sources' rows are in that order."""
+        lanes, donated, offset = [], [], 0
+        for pair, queries in zip(pairs, questions.of_example, strict=True):
+            own = [position for position in self._spots[pair] if position in positions]
+            live = {position: spots for position in own if (spots := self._live(pair, position))}
+            rows: dict[range, int] = {}
+            # A pair in which nothing can change still has a baseline.
+            for position, spots in (live or {own[-1]: self._spots[pair][own[-1]][-1:]}).items():
+                if self._setup.source in ("mean", "zero"):
+                    sources = tuple(of.start for _, of in spots)
+                else:
+                    sources = tuple(offset + rows.setdefault(of, len(rows)) for _, of in spots)
+                spans = tuple(to for to, _ in spots)
+                lanes += [Lane(query, position, spans, sources) for query in queries]
+            donated.append(list(rows))
+            offset += len(rows)
+        return lanes, donated
+
+    def _sources(
+        self, pairs: list[int], donated: list[list[range]], trials: list[Trial], own: Questions
+    ) -> tuple[Mapping[Site, Tensor], NDArray[Any] | float]:
+        """What is put in, and for a patch the measures when the whole prompt is swapped."""
+        setup, model = self._setup, self._context.model(self._first.weights)
+        if setup.source in ("mean", "zero"):
+            return self._means, np.nan
+        is_patch = setup.source != "resample"
+        questions = self._questions(pairs, self._donor, setup.measures if is_patch else ())
+        spans: list[list[range]] = [[] for _ in questions.queries]
+        for queries, wanted in zip(questions.of_example, donated, strict=True):
+            spans[queries[0]] = wanted
+        seen = observe(model, questions, {site for trial in trials for site in trial}, spans)
+        if not is_patch:
+            return seen.activations, np.nan
+        swapped = questions.measure(seen.columns.double()).numpy()
+        if "kl" in setup.measures:
+            firsts = [queries[0] for queries in own.of_example]
+            divergences = _divergences(observe(model, own), seen)
+            swapped[:, setup.measures.index("kl")] = divergences[firsts]
+        return seen.activations, swapped
+
+
+def _divergences(own: Observed, other: Observed) -> NDArray[Any]:
+    assert own.next_tokens is not None
+    assert other.next_tokens is not None
+    return kl_divergence(own.next_tokens, other.next_tokens).cpu().numpy()

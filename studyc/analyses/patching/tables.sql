@@ -1,0 +1,71 @@
+-- What each patch and ablation does to a measure of the answer, at each site and position.
+CREATE TABLE history.intervention_effects (
+    run_id INTEGER,
+    intervention VARCHAR, -- The intervention's name.
+    type VARCHAR, -- patch or ablate.
+    model VARCHAR,
+    task VARCHAR,
+    prompt VARCHAR,
+    counterfactual VARCHAR, -- The one that `from` names.
+    probe VARCHAR, -- The one that `through` names; NULL where the whole site changes.
+    concept VARCHAR, -- The concept that this probe was fitted to.
+    widths VARCHAR, -- Its widths, if it is a TPR probe.
+    site VARCHAR, -- What is changed in the block. Under `together`, a list of each layer and site.
+    layer INTEGER, -- The block, from 0; -1 for the embeddings, and NULL for several sites together.
+    position VARCHAR, -- Where in the prompt, as `at` would spell it.
+    scale DOUBLE, -- How far an intervention steers; NULL for a patch or an ablation.
+    measure VARCHAR, -- logit_difference, log_probability, probability_difference, accuracy or kl.
+    n_examples INTEGER, -- Pairs that were tried here.
+    baseline DOUBLE, -- The measure's mean without the change. Under `restore`, that is the counterfactual's run.
+    value DOUBLE, -- Its mean with the change. Both use the example's own answer and foil.
+    effect DOUBLE, -- value minus baseline.
+    effect_low DOUBLE, -- The lower end of its 95% interval over units.
+    effect_high DOUBLE, -- The upper end.
+    fraction DOUBLE, -- Of a patch: the effect, over the change that swapping the whole prompt makes. NULL where that is near zero.
+    significant BOOLEAN, -- The effect stands after correcting for everything that this intervention tried.
+    caution VARCHAR, -- Why the effect may mislead, or why there is none.
+    n_unmatched INTEGER, -- Pairs that lack this position or cannot be matched at it, and are left out.
+    unit VARCHAR, -- The column whose rows are taken as one; NULL where each example is a unit.
+    n_units INTEGER, -- Independent units. Two examples that are each other's counterfactuals are in one.
+    token VARCHAR, -- The text at this position, in the first prompt that has it.
+    position_order INTEGER, -- Sorts the positions of one sweep as they stand in the prompt, from 0.
+    replacement VARCHAR, -- What is put in: counterfactual, example (under `restore`), mean, zero or resample.
+    path VARCHAR, -- total, or direct.
+    method VARCHAR, -- exact, or gradient for a first-order estimate.
+    layout VARCHAR -- How the model was run, as in passes.path.
+);
+
+-- The largest first-order estimates of each sweep, beside their exact effects.
+CREATE TABLE history.gradient_checks (
+    run_id INTEGER,
+    intervention VARCHAR, -- The intervention's name.
+    model VARCHAR,
+    task VARCHAR,
+    prompt VARCHAR,
+    concept VARCHAR,
+    widths VARCHAR, -- As in intervention_effects.
+    site VARCHAR,
+    layer INTEGER,
+    position VARCHAR, -- As in intervention_effects.
+    measure VARCHAR, -- As in intervention_effects.
+    estimate DOUBLE, -- The effect in intervention_effects.
+    exact DOUBLE -- That of running the model with the change.
+);
+
+-- The effect on each example, of an intervention that asks for it with `by_example`.
+CREATE TABLE history.example_effects (
+    run_id INTEGER,
+    intervention VARCHAR, -- The intervention's name.
+    model VARCHAR,
+    task VARCHAR,
+    prompt VARCHAR,
+    concept VARCHAR,
+    widths VARCHAR, -- As in intervention_effects.
+    site VARCHAR,
+    layer INTEGER,
+    position VARCHAR, -- As in intervention_effects.
+    measure VARCHAR, -- As in intervention_effects.
+    example INTEGER, -- The row in the task's source, as in examples.
+    baseline DOUBLE, -- Its measure without the change.
+    effect DOUBLE -- What the change adds to that.
+);

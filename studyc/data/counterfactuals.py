@@ -1,0 +1,96 @@
+"""Gives each example its counterfactual: the same with some columns replaced, or a partner."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from studyc.core.arrays import Ints, random_stream
+from studyc.data.evaluation import Evaluator
+from studyc.data.names import Definition
+from studyc.data.prompts import Answer, Prompts, answers_of, fill
+from studyc.data.units import Columns
+from studyc.errors import UserError
+from studyc.spec.counterfactuals import Counterfactual
+from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.study import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Counterfactuals:
+    """One for each example."""
+
+    prompts: dict[str, Prompts]
+    answers: tuple[Answer, ...] | None
+    present: NDArray[np.bool_]
+    """False where an example has no partner, and stands in for one itself."""
+
+
+def counterfactuals_of(
+    spec: Counterfactual,
+    task: Task,
+    evaluator: Evaluator,
+    own: Counterfactuals,
+    seed: int,
+    at: KeyPath,
+    findings: Findings,
+) -> Counterfactuals:
+    """`own` are the examples themselves."""
+    warn = partial(findings.warn, at)
+    if spec.set is None:
+        found = _partnered(spec, evaluator, own, seed)
+    else:
+        definitions = {k: Definition.of(text, (*at, "set", k)) for k, text in spec.set.items()}
+        changed = evaluator.replacing({k: evaluator.evaluate(d) for k, d in definitions.items()})
+        prompts = {name: fill(task.prompt[name], changed, warn) for name in own.prompts}
+        found = Counterfactuals(prompts, own.answers and answers_of(changed), own.present)
+
+    count = np.count_nonzero(found.present)
+    if lacking := len(found.present) - count:
+        warn(f"{lacking:,} examples have no partner, and are left out of its interventions")
+    for name, other in found.prompts.items():
+        if same := _count_equal(own.prompts[name].texts, other.texts, found.present):
+            hint = "nothing can change there; leave those out with `where`"
+            warn(f"this leaves the prompt as it was in {same:,} of {count:,} examples", hint)
+    if same := _count_equal(own.answers or (), found.answers or (), found.present):
+        hint = "if the answer is a column of its own, `set` must replace it too"
+        warn(f"this leaves the answer as it was in {same:,} of {count:,} examples", hint)
+    return found
+
+
+def draw_partners(values: Ints, groups: Ints, rng: np.random.Generator) -> Ints:
+    """For each example, uniformly one of its group with another value; -1 if there is none."""
+    keys = groups * (values.max() + 1) + values
+    order = np.argsort(keys, kind="stable")
+    first, stop = (np.searchsorted(groups[order], groups, side) for side in ("left", "right"))
+    own, own_stop = (np.searchsorted(keys[order], keys, side) for side in ("left", "right"))
+    others = (stop - first) - (own_stop - own)
+    place = first + rng.integers(np.maximum(others, 1))
+    place += (place >= own) * (own_stop - own)
+    return np.where(others > 0, order[place.clip(max=len(order) - 1)], -1)
+
+
+def _partnered(
+    spec: Counterfactual, evaluator: Evaluator, own: Counterfactuals, seed: int
+) -> Counterfactuals:
+    columns, name = Columns(evaluator), str(spec.differs_in)
+    values = columns[name]
+    groups = columns.together(spec.same) if spec.same else np.zeros_like(values)
+    # An empty value differs from nothing, so such an example is a group of its own.
+    empty = np.array([cell is None for cell in evaluator.column(name)])
+    groups = np.where(empty, groups.max() + 1 + np.arange(len(groups)), groups)
+    partners = draw_partners(values, groups, random_stream(seed, "partners"))
+    if not (present := partners >= 0).any():
+        raise UserError(f"no example has a partner with another `{name}`", "list fewer in `same`")
+    partners = np.where(present, partners, np.arange(len(partners)))
+    prompts = {variant: each.take(partners) for variant, each in own.prompts.items()}
+    return Counterfactuals(
+        prompts, own.answers and tuple(own.answers[i] for i in partners), present
+    )
+
+
+def _count_equal(
+    own: tuple[Answer, ...], other: tuple[Answer, ...], among: NDArray[np.bool_]
+) -> int:
+    return sum(a == b and counts for a, b, counts in zip(own, other, among.tolist(), strict=False))

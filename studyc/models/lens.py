@@ -1,0 +1,62 @@
+"""The logit lens: a site's activation in place of the last block's output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from studyc.core.sites import Site
+from studyc.models.language_model import LanguageModel
+from studyc.models.layouts import TokenBatch
+from studyc.models.measures import Questions, Scorer
+from studyc.models.passes import Pass
+from studyc.models.spans import Spans
+from studyc.models.sweeps import last_site
+
+
+@dataclass(eq=False)
+class Decoded:
+    columns: Tensor
+    probability_sum: Tensor
+    """Of each token after the prompt, over the examples."""
+    first_probabilities: Tensor
+    """The same in the first example."""
+
+
+def decode(
+    model: LanguageModel, questions: Questions, spans: Sequence[range], sites: Sequence[Site]
+) -> dict[Site, Decoded]:
+    """An answer's first token is read at its example's span, and later ones where they are due."""
+    queries = [
+        replace(query, positions=(span, *query.scored[1:]))
+        for span, own in zip(spans, questions.of_example, strict=True)
+        for query in questions.queries[own.start : own.stop]
+    ]
+    firsts, last = {own[0] for own in questions.of_example}, last_site(model)
+    found = {s: Decoded(torch.zeros(questions.n_columns), *torch.zeros(2, 1)) for s in sites}
+
+    def run(batch: TokenBatch) -> dict[Site, Tensor]:
+        forward, sums = Pass(model.network, batch, queries), {}
+        scorer = Scorer(questions, forward, batch.members)
+        with forward.remembering([last.layer]), forward.reading(sites, forward.positions) as read:
+            scorer()
+        for site, decoded in found.items():
+            with forward.changing([(last, Spans(forward.scored), partial(_instead, read[site]))]):
+                decoded.columns[scorer.columns] = scorer().cpu()
+            assert scorer.next_tokens is not None
+            shares = scorer.next_tokens.exp().cpu()
+            sums[site] = shares[[member in firsts for member in batch.members]].sum(0)
+            if 0 in batch.members:
+                decoded.first_probabilities = shares[batch.members.index(0)].clone()
+        return sums
+
+    for sums in model.in_batches(model.layout(queries, [last]), run):
+        for site, decoded in found.items():
+            decoded.probability_sum = decoded.probability_sum + sums[site]
+    return found
+
+
+def _instead(after: Tensor, before: Tensor) -> Tensor:
+    return after.to(before.device)

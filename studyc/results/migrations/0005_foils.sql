@@ -1,0 +1,2 @@
+ALTER TABLE history.examples ADD COLUMN foil VARCHAR;
+ALTER TABLE history.examples ADD COLUMN logit_difference DOUBLE;

@@ -1,0 +1,49 @@
+"""How a position is written."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from studyc.spec.fields import Invalid
+
+NAMING_A_FIELD = ("field", "first", "after", "mean")
+
+
+def check_position(text: str) -> str:
+    fields = "|".join(NAMING_A_FIELD)
+    if not re.fullmatch(rf"last|all|mean|({fields}):.+|(answer|token):-?\d{{1,9}}", text):
+        hint = (
+            "use `last`, `mean`, `token:N`, `answer:N`, or a field's name after `field:`, "
+            "`first:`, `after:` or `mean:`, with no space after the colon"
+        )
+        raise Invalid(f"`{text}` is no position", hint)
+    return text
+
+
+def field_in(position: str, fields: Sequence[str]) -> tuple[int, int] | None:
+    """Which of a template's fields a position names, and how many tokens further on it lies.
+
+    A name is its last appearance, `NAME#1` its first, and `after:NAME+2` two past `after:NAME`.
+    """
+    kind, _, name = position.partition(":")
+    further = 0
+    if name not in fields and kind == "after" and (plus := re.fullmatch(r"(.+)\+(\d{1,9})", name)):
+        name, further = plus[1], int(plus[2])
+    names = field_names(fields)
+    for index, field in enumerate(fields):
+        if name in (names[index], f"{field}#{fields[: index + 1].count(field)}"):
+            return index, further
+    return None
+
+
+def field_names(fields: Sequence[str]) -> list[str]:
+    """What names each appearance."""
+    return [
+        f"{field}#{fields[: index + 1].count(field)}" if field in fields[index + 1 :] else field
+        for index, field in enumerate(fields)
+    ]
+
+
+PositionText = Annotated[str, AfterValidator(check_position)]
