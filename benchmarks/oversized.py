@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.processes import measured_command
 from studyc.analyses.centroid.checks import CENTROIDS
 from studyc.analyses.edit.checks import TRIALS
+from studyc.analyses.patching.limits import EFFECTS, LISTED, TRIED
 from studyc.spec import limits
 
 STUDY = """
@@ -56,6 +57,11 @@ def named(count, value):
     return json.dumps({f"n{i}": value(i) for i in range(count)})
 
 
+def ablated(layers, keys="", **others):
+    rest = f"interventions: {{e: {{type: ablate, measure: kl, sites: [mlp, attention]{keys}}}}}"
+    return {"models": f"{{m: {{source: a/b, layers: 1..{layers}}}}}", "rest": rest} | others
+
+
 def parquet():
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -95,6 +101,10 @@ CASES = {
             "rest": "interventions: {e: {probes: p, roles_changed: 7}}",
         },
     ),
+    "sites": (EFFECTS, lambda: ablated(60_000)),
+    "sites times examples": (TRIED, lambda: ablated(9000, examples="{grid: {a: 0..9, b: 0..999}}")),
+    "listed effects": (LISTED, lambda: ablated(9000, ", by_example: true")),
+    "a range": (limits.EVALUATION, lambda: valued("len(range(10 ** 18))")),
     "a large file": (limits.FILE_BYTES, lambda: in_file("x.csv", b"a" * 100_000_001)),
     "a packed file": (
         limits.FILE_BYTES,

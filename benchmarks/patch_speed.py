@@ -1,13 +1,14 @@
 """Sweeps of patches in GPT-2 beside three hook libraries. Asserts that all agree.
 
-studyc is timed over every step of its plan, from the tokens to the intervals. A peer gets the
-fastest of three batch sizes, no key-value cache, and only the last position's logits.
+Each is timed once its model is loaded: studyc over every step of its plan, from the tokens to the
+intervals. A peer gets the fastest of three batch sizes, no key-value cache, and the last logits.
 """
 
 import argparse
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,7 +20,9 @@ from studyc.api.arrays import compute
 from studyc.api.preparing import prepare, read
 from studyc.core.shipped import shipped
 from studyc.core.sites import Site
-from studyc.models.devices import choose_hardware
+from studyc.models.devices import Placement, choose_hardware
+from studyc.models.language_model import LanguageModel
+from studyc.models.tokens import tokenizer_for
 
 SOURCE, HEAD = "openai-community/gpt2", 64
 SWEEPS = {
@@ -133,7 +136,10 @@ def our_sweep(keys, folder):
     study = studyc.load(shipped("studies") / "indirect-object.yaml") | {"probes": {}}
     study["interventions"] = {"sweep": {"type": "patch", "from": "swapped"} | keys}
     ready = prepare(read(study), folder, choose_hardware("cpu"))
-    seconds, _ = timed(lambda: compute(ready, ready.plan, "cpu"))
+    model = LanguageModel.load(ready.models[0].origin, Placement("cpu"))
+    tokenizer_for(ready.models[0].origin.checkpoint)
+    with mock.patch.object(LanguageModel, "load", return_value=model):
+        seconds, _ = timed(lambda: compute(ready, ready.plan, "cpu"))
     rows = ready.index.read(ready.plan.steps[-1]).tables["intervention_effects"]
     effects = {(Site.parse(r["site"], r["layer"]), r["position"]): r["effect"] for r in rows}
     return seconds, effects, ready.checked.datasets["giving"]

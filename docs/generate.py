@@ -7,6 +7,7 @@ from typing import get_args
 
 import duckdb
 
+from studyc.analyses.patching.options import Member
 from studyc.core.registry import plugins, registered
 from studyc.reporting.catalogue import figures
 from studyc.results.queries import parameters_of
@@ -35,6 +36,7 @@ SECTIONS = {
     "A concept": Concept,
     **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},
     **{f"An intervention of type `{k}`": kind for k, kind in registered("interventions").items()},
+    "A site under `together`": Member,
     "Thresholds": thresholds_model(),
 }
 CELL_KEY = ("model", "task", "prompt", "read_at", "layer", "site", "setting", "probe", "concept")

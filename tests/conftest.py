@@ -114,5 +114,10 @@ def pairs_run(shared_run, built_model):
 
 
 @pytest.fixture(scope="session")
+def patching_run(shared_run):
+    return shared_run("patching-run", support.patching_study)
+
+
+@pytest.fixture(scope="session")
 def hostile_run(shared_run):
     return shared_run("hostile-run", support.hostile_study)

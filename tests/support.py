@@ -375,6 +375,28 @@ def mixed_study(folder):
     return study
 
 
+def patching_study(folder):
+    """Every kind of step of a patch, an ablation and a lens, with text that looks like code."""
+    save_model(folder / "llama", tiny_model("llama"), byte_tokenizer(adds_start=True))
+    task = {"examples": {"grid": {"a": "0..4", "b": "0..7"}}, "prompt": "<{a}'\\{b}\"\n"}
+    task |= {"answer": "a", "foil": "(a + 1) % 5", "keep": "all"}
+    task["counterfactuals"] = {"next": {"set": {"a": "(a + 1) % 5"}}}
+    patch = {"type": "patch", "from": "next", "layers": [1, 2]}
+    return {
+        "studyc": 1,
+        "name": "patching",
+        "models": {"m": {"source": str(folder / "llama")}},
+        "tasks": {HOSTILE: task},
+        "probes": {"lens": {"type": "lens", "layers": [2, 3]}},
+        "interventions": {
+            HOSTILE: patch | {"sites": ["residual", "heads"], "at": "each"},
+            "direct": patch | {"sites": "head:1", "path": "direct", "measure": ["kl", "accuracy"]},
+            "estimated": patch | {"sites": "neurons", "method": "gradient", "at": "mean"},
+            "mean": {"type": "ablate", "sites": "mlp", "at": "all", "examples": 9},
+        },
+    }
+
+
 def all_tables(folder):
     """Every row of the last completed run, but for its timings."""
     names = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'history'"
@@ -409,6 +431,7 @@ def full_study(folder):
         "seed": 0,
         "models": {
             "built": {"source": "model", "layers": [0], "tasks": ["read", "listed"]},
+            "patched": {"source": "model", "layers": [1], "tasks": ["contrasted"]},
             "stored": {"activations": "acts.npz", "tasks": ["table"]},
             "gpt": {"source": "gpt.ckpt", "layers": [1], "tasks": ["played", "recorded"]},
             "code": {"synthetic": {"concept": "u", "width": 8}, "tasks": ["listed"]},
@@ -434,6 +457,16 @@ def full_study(folder):
                     "pair": {"roles": ["u", "v"]},
                 },
             },
+            "contrasted": {
+                "examples": {"grid": {"u": "0..2", "v": "5..9", "n": "2..3"}},
+                "prompt": "? t{u}{v}{n}",
+                "answer": "f'a{u}'",
+                "foil": "f'a{(u + 1) % 3}'",
+                "counterfactuals": {
+                    "next": {"set": {"u": "(u + 1) % 3"}},
+                    "other": {"differs_in": "u", "same": ["v"]},
+                },
+            },
             "listed": {
                 "examples": {"rows": [{"u": u, "v": u % 2} for u in range(5)]},
                 "prompt": "t{u}{v}0",
@@ -452,6 +485,7 @@ def full_study(folder):
             "recorded": {"examples": {"othello": {"file": "games.txt"}}},
         },
         "probes": {
+            "lens": {"type": "lens", "tasks": ["contrasted"]},
             "geometry": {
                 "type": "centroid",
                 "tasks": ["read", "table"],
@@ -474,7 +508,11 @@ def full_study(folder):
             },
             "baseline": {"type": "linear", "models": ["code"]},
         },
-        "interventions": {"edit": {"probes": ["tpr"], "scales": [1, 2], "examples": 4}},
+        "interventions": {
+            "edit": {"probes": ["tpr"], "scales": [1, 2], "examples": 4},
+            "patch": {"type": "patch", "from": "next", "method": "gradient", "by_example": True},
+            "ablate": {"type": "ablate", "from": "other"},
+        },
         "thresholds": QUICK | {"min_examples_per_value": 5, "max_steps": 10},
     }
 

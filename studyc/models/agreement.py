@@ -5,7 +5,7 @@ two passes of one shape give the same bits wherever nothing that a token sees ha
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -61,22 +61,29 @@ def keeps_branches_apart(network: Network, path: LayoutName) -> bool:
     return _passes(holds)
 
 
-def resumes_soundly(network: Network, site: Site, *, as_tree: bool) -> bool:
-    """Whether an edit gives the same when the blocks below it are skipped.
+def resumes_soundly(network: Network, layers: tuple[int, ...], *, as_tree: bool) -> bool:
+    """Whether a pass gives the same when it skips the blocks up to each of these.
 
     A block may hand more than its output to later ones, as Gemma 4's do.
     """
-    queries = [Query((1, 2, 3, 4), positions=(2,))]
+    queries, last = [Query((1, 2, 3, 4), positions=(2, 3))], Site(len(network.blocks) - 1)
     layout = Tree(queries, 16, [2]) if as_tree else Plain(queries, masked=network.is_encoder)
     batch = replace(layout.batch(layout.rows, network.device, network.dtype), resumes=True)
-    edit, tail = _zeroing(network, site, 1), range(2, 4)
-    return _passes(
-        lambda: _close(
-            _hidden_states(network, batch, queries, [tail], edit),
-            _alone(network, queries, 0, tail, edit),
-            network.dtype,
-        )
-    )
+
+    @torch.inference_mode()
+    def holds() -> bool:
+        run = Pass(network, batch, queries)
+
+        def final(context: AbstractContextManager[None]) -> Tensor:
+            with context, run.reading([last], run.positions) as found:
+                run.run_to(last.layer)
+            return found[last]
+
+        usual = final(run.remembering(layers))
+        kept = (run.changing([(Site(layer), run.positions, lambda x: x)]) for layer in layers)
+        return all(_same(final(each), usual) for each in kept)
+
+    return not layers or _passes(holds)
 
 
 def tree_agrees(
@@ -88,8 +95,8 @@ def tree_agrees(
     its own positions.
     """
     cases = [(row, member) for row in tree.rows for member in row.members]
-    longest = max(cases, key=lambda case: len(tree.tokens[case[1]]))
     fullest = max(tree.rows, key=lambda row: row.size - len(tree.tokens[row.members[-1]]))
+    longest = max(cases, key=lambda case: (len(tree.tokens[case[1]]), case[0] is fullest))
     tried = {longest[1], fullest.members[-1]}
 
     def compared(index: int) -> range:

@@ -234,12 +234,7 @@ class LanguageModel:
             )
         plain = Plain(queries, network.boundary, masked=network.is_encoder)
         settled = sorted({site.settled for site in edited})
-        depths = [Site(layer, "residual" if layer >= 0 else "embeddings") for layer in settled]
-
-        def resumes(*, as_tree: bool) -> bool:
-            skipping = (site for site in depths if site.layer >= 0)
-            return all(self._holds(resumes_soundly, site, as_tree=as_tree) for site in skipping)
-
+        resumes = partial(self._holds, resumes_soundly, tuple(n for n in settled if n >= 0))
         if self._fast and packed and not network.is_encoder:
             cuts = [min(q.spans[0].start, q.scored.start) for q in queries] if edited else None
             tree = Tree(queries, network.longest_row, cuts)
@@ -249,7 +244,7 @@ class LanguageModel:
                 and (edited or size <= _WORTH_PACKING * plain_size)
                 and self._holds(keeps_branches_apart, tree.path)
                 and resumes(as_tree=True)
-                and tree_agrees(network, tree, queries, next(iter(depths), None))
+                and tree_agrees(network, tree, queries, min(edited, default=None))
             ):
                 return tree
         if not padding_agrees(network, plain, queries, last):

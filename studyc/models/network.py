@@ -1,12 +1,13 @@
 """Finds the parts of a transformers model, and hooks into them."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 
 from studyc.core.sites import Site
 from studyc.errors import UserError
@@ -36,6 +37,7 @@ class Network:
         self.module, self.name = module.eval().requires_grad_(False), type(module).__name__
         config = self._config = module.config.get_text_config()
         self.head: Any = module.get_output_embeddings()
+        _fuse_activations(module)
         self.is_encoder = is_encoder(module.config)
         # A model that also sees or hears has other stacks, which may be as long.
         decoder = module.get_decoder() if config is not module.config else module
@@ -139,6 +141,24 @@ class Network:
                 stack.enter_context(_replaced(block, lambda *_, **__: output))
             yield
 
+    def sparing(self, slots: Tensor, tapped: Collection[Site]) -> AbstractContextManager[None]:
+        """Runs the last block's MLP only at `slots`, since nothing later reads the other tokens."""
+        anatomy, last = ANATOMIES.get(self._config.model_type), len(self.blocks) - 1
+        mlp = getattr(self.blocks[last], "mlp", None)
+        is_tapped = any(Site(last, part) in tapped for part in ("mlp", "neurons"))
+        if anatomy is None or anatomy.experts or mlp is None or is_tapped:
+            return nullcontext()
+        whole = mlp.forward
+
+        def forward(hidden: Tensor, *others: Any, **named: Any) -> Any:
+            if others or named:  # as BLOOM's takes the residual stream too
+                return whole(hidden, *others, **named)
+            flat, at = hidden.flatten(0, -2), slots.to(hidden.device)
+            own = whole(flat[at][None])[0]
+            return own.new_zeros(flat.shape).index_copy(0, at, own).view(hidden.shape)
+
+        return _replaced(mlp, forward)
+
     def run_to(self, layer: int, inputs: dict[str, Any]) -> None:
         def stop(_: Any) -> None:
             raise _Stop
@@ -191,6 +211,14 @@ class Network:
             return self.module(**inputs)
         finally:
             self._config._attn_implementation = usual
+
+
+def _fuse_activations(module: nn.Module) -> None:
+    """GPT-2's GELU is written as eight operations, each of which goes through all of its memory."""
+    for parent in list(module.modules()):
+        for name, child in parent.named_children():
+            if type(child) is NewGELUActivation:
+                setattr(parent, name, nn.GELU(approximate="tanh"))
 
 
 def _on_output(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -109,8 +111,9 @@ def sweep(
     Lanes are copied, so that one pass serves several trials of a layer. With `direct`, a change
     reaches the logits and no later sublayer.
     """
-    if direct and not adds_up(model.network):
-        message = f"{model.network.name} normalises its residual stream, so no path is direct"
+    network = model.network
+    if direct and not adds_up(network):
+        message = f"{network.name} normalises its residual stream, so no path is direct"
         raise UserError(message, "remove `path: direct`")
     by_depth: dict[int, list[int]] = defaultdict(list)
     for index, trial in enumerate(trials):
@@ -135,14 +138,18 @@ def sweep(
         position_of = torch.tensor([lane.position for lane in own])[scorer.places]
         changers = [_changer(forward, own, replacement, copy, copies) for copy in range(copies)]
         outlets = set(map(_outlet, changed)) if direct else set()
+        is_pooled = forward.positions.lengths is not None  # a mean reads tokens that are not scored
+        sparing = nullcontext if is_pooled else partial(network.sparing, forward.scored, changed)
         with (
+            sparing(),
             forward.remembering({site.settled for site in changed}),
             forward.reading(outlets, Spans(forward.scored)) as usual,
         ):
             baseline[scorer.columns] = unchanged = scorer().cpu()
         for some in rounds:
             made = [changers[c](site) for c, index in enumerate(some) for site in trials[index]]
-            with forward.changing(_direct(model, forward, made, usual) if direct else made):
+            made = _direct(model, forward, made, usual) if direct else made
+            with sparing(), forward.changing(made):
                 found = scorer().cpu() - unchanged
             for copy, index in enumerate(some):
                 mine = copy_of == copy

@@ -24,6 +24,8 @@ def local(tmp_path_factory, built_model):
     folder = tmp_path_factory.mktemp("local")
     study = changed(built_study(built_model), "probes.linear", {"type": "linear"})
     study = changed(study, "probes.geometry.settings", ["raw", "norm"])
+    study["tasks"]["read"]["counterfactuals"] = {"other": {"differs_in": "u"}}
+    study["interventions"] = {"patch": {"type": "patch", "from": "other", "examples": 70}}
     study = write_study(folder, changed(study, "thresholds.max_steps", 50))
     return study, all_tables(run_study(study, out=folder / "run", device="cpu").folder)
 

@@ -22,6 +22,7 @@ from tests.support import (
     changed,
     games_study,
     pairs_study,
+    patching_study,
     rule,
     run_study,
     tiny_model,
@@ -106,7 +107,11 @@ def games(model, folder):
     return study | {"thresholds": {"batch_size": 32, "max_epochs": 1}}
 
 
-@pytest.mark.parametrize("make", [four_claims, edits, games])
+def patching(_, folder):
+    return patching_study(folder)
+
+
+@pytest.mark.parametrize("make", [four_claims, edits, games, patching])
 def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
     study = make(built_model, tmp_path)
@@ -117,6 +122,6 @@ def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, 
     assert studyc.sql(tmp_path / "0", "SELECT device FROM runs").rows == [(device,)]
     # Signs of components, counts of near-ties and names of files all move with the last digits.
     steady = ["examples", "decodability", "effects", "strict_effects", "trainings", "legal_moves"]
-    steady += ["interventions", "shape_fits"]
+    steady += ["interventions", "shape_fits", "intervention_effects", "lens"]
     assert any(here[name] for name in steady[1:])
     assert_tables_close(*({name: each[name] for name in steady} for each in (there, here)), 0.02)

@@ -24,7 +24,8 @@ from tests.support import built_study, changed, full_study, mingpt_state, write_
 pytestmark = pytest.mark.slow
 
 READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
-CHAT = "tasks.chat."
+CHAT, CONTRASTED = "tasks.chat.", "tasks.contrasted."
+PATCH, ABLATE = "interventions.patch.", "interventions.ablate."
 
 # A field, where it is changed and to what, and the kinds of step that read the change.
 # A dash means that steps are dropped, and that none is new.
@@ -35,14 +36,14 @@ EDITS = [
         "seed",
         1,
         "concept decodability legal_moves split strict_decodability strict_shape synthesize "
-        "tokenize units unseen values",
+        "lens pairs tokenize units unseen values",
     ),
     ("Model.source", "models.built.source", "moved", ""),
     ("Model.source", "models.built.source", "retrained", "tokenize"),
     ("Model.source", "models.gpt.source", "deeper.ckpt", "legal_moves train"),
     ("Model.activations", "models.stored.activations", "copy.npz", ""),
     ("Model.activations", "models.stored.activations", "other.npz", "import"),
-    ("Model.layers", "models.built.layers", [0, 1], "capture"),
+    ("Model.layers", "models.built.layers", [0, 1], "average capture"),
     ("Model.dtype", "models.built.dtype", "float32", ""),
     ("Model.dtype", "models.built.dtype", "bfloat16", "capture grade"),
     ("Model.bos", "models.built.bos", False, "tokenize"),
@@ -53,7 +54,7 @@ EDITS = [
     ("Task.constants", READ + "constants.letter", "b", "tokenize"),
     ("Task.constants", READ + "constants.unread", 1, ""),
     ("Task.prompt", READ + "prompt.plain", "t{u}{v}{n} ?", "tokenize"),
-    ("Task.prompt", READ + "prompt", {"renamed": "t{u}{v}{n}"}, ""),
+    ("Task.prompt", READ + "prompt", {"renamed": "t{u}{v}{n}"}, "effects"),
     ("Task.chat", READ + "chat", True, "tokenize"),
     ("Task.system", CHAT + "system", "Be brief.", "tokenize"),
     ("Task.chat_options", CHAT + "chat_options", {"date": "2024-07-26"}, "tokenize"),
@@ -65,7 +66,7 @@ EDITS = [
     ("Task.keep", READ + "keep", "all", "keep"),
     ("Task.single_token", READ + "single_token", True, "keep"),
     ("Task.read_at", READ + "read_at", "field:u", "capture split"),
-    ("Task.unit", READ + "unit", "v", "score units"),
+    ("Task.unit", READ + "unit", "v", "pairs score units"),
     ("Concept.unit", READ + "concepts.u.unit", "v", "score units"),
     ("Task.include", READ + "include", "changed.yaml", "concept"),
     ("Task.thresholds", TABLE + "thresholds.evidence_bar", 9, "shape"),
@@ -153,6 +154,28 @@ EDITS = [
     ("TprProbe.column_dim", "probes.board.column_dim", 3, "train"),
     ("TprProbe.filler_dim", "probes.tpr.filler_dim", 2, "train"),
     ("TprProbe.compare_to", "probes.tpr.compare_to", None, "-"),
+    ("Study.question", "question", "Why?", ""),
+    ("Task.foil", CONTRASTED + "foil", "'a9'", "tokenize"),
+    ("Counterfactual.set", CONTRASTED + "counterfactuals.next.set", {"u": 5}, "tokenize"),
+    ("Counterfactual.differs_in", CONTRASTED + "counterfactuals.other.differs_in", "n", "tokenize"),
+    ("Counterfactual.same", CONTRASTED + "counterfactuals.other.same", ["n"], "tokenize"),
+    ("LensProbe.measure", "probes.lens.measure", "kl", "lens"),
+    ("LensProbe.top", "probes.lens.top", 2, "lens"),
+    ("PatchIntervention.counterfactual", PATCH + "from", "other", "pairs"),
+    ("PatchIntervention.restore", PATCH + "restore", True, "pairs"),
+    ("PatchIntervention.together", PATCH + "together", [{"layer": 1, "site": "mlp"}], "replace"),
+    ("Member.layer", ABLATE + "together", [{"layer": 1}], ""),
+    ("Member.layer", ABLATE + "together", [{"site": "embeddings"}], "average"),
+    ("Member.site", ABLATE + "together", [{"layer": 1, "site": "mlp"}], "average"),
+    ("PatchIntervention.at", PATCH + "at", "all", "pairs"),
+    ("PatchIntervention.part", PATCH + "part", "test", "split"),
+    ("PatchIntervention.measure", PATCH + "measure", "log_probability", "replace"),
+    ("PatchIntervention.method", PATCH + "method", "exact", "replace"),
+    ("PatchIntervention.examples", PATCH + "examples", 7, "pairs"),
+    ("PatchIntervention.by_example", PATCH + "by_example", False, "effects"),
+    ("PatchIntervention.through", "interventions.inside.through", "geometry", "fit_centroids"),
+    ("AblateIntervention.path", ABLATE + "path", "direct", "replace"),
+    ("AblateIntervention.replacement", ABLATE + "with", "resample", "pairs"),
     ("EditIntervention.probes", "interventions.edit.probes", ["linear"], "steer"),
     ("EditIntervention.layers", "interventions.squares.layers", [0], "steer"),
     ("EditIntervention.sites", "interventions.squares.sites", "mlp", "train"),
@@ -212,6 +235,8 @@ THRESHOLDS = {
         "learning_rate weight_decay batch_size validate_every patience min_improvement max_epochs "
         "max_steps ridge_penalties"
     ),
+    "effects": "effect_level",
+    "largest": "gradient_checks",
     "embeddings": "isomap_neighbours",
     "legal_moves steer": "move_probability",
 }
@@ -259,6 +284,7 @@ def world(tmp_path_factory, built_model):
     study["models"]["notes"]["tasks"].append("lines")
     study["models"]["gpt"]["layers"] = [0, 1]
     study["interventions"]["squares"] = {"probes": ["board"], "layers": [1]}
+    study["interventions"]["inside"] = {"type": "ablate", "tasks": ["read"], "through": "linear"}
     study["thresholds"]["max_epochs"] = 2
     return folder, study, set(keys_of(write_study(folder, study)).values())
 
@@ -334,7 +360,13 @@ def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path,
 
 def test_every_field_that_can_change_a_result_has_an_edit_that_does():
     idle = {field for field, *_ in EDITS} - {field for field, *_, kinds in EDITS if kinds}
-    assert idle == {"Study.name", "Othello.encoding", "Examples.format", "Concept.tags"}
+    assert idle == {
+        "Study.name",
+        "Study.question",
+        "Othello.encoding",
+        "Examples.format",
+        "Concept.tags",
+    }
 
 
 def test_a_key_holds_a_dataclasss_type_and_any_mappings_values():
@@ -360,5 +392,5 @@ def test_every_field_is_changed():
     fields -= {declared(*field.split(".")) for field, *_ in EDITS}
     left = {name for base, name in fields if not issubclass(base, Thresholds)}
     whole_sections = {"models", "tasks", "probes", "interventions", "thresholds", "examples"}
-    whole_sections |= {"othello", "split", "synthetic", "concepts"}
+    whole_sections |= {"othello", "split", "synthetic", "concepts", "counterfactuals"}
     assert left == {*whole_sections, "studyc", "type", "revision", "url", "sha256"}

@@ -1,12 +1,24 @@
 """A long step that is broken off goes on from within, to the same result."""
 
+from pkgutil import resolve_name
+
 import pytest
 
 from studyc.analyses.trained.methods.learners import Descent, MeanDifference
 from studyc.engine import executor
 from studyc.engine.cache import Cache
 from studyc.models.language_model import LanguageModel
-from tests.support import all_tables, mixed_study, run_study, write_study
+from tests.support import (
+    HOSTILE,
+    all_tables,
+    built_study,
+    changed,
+    mixed_study,
+    pairs_study,
+    patching_study,
+    run_study,
+    write_study,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +89,51 @@ def test_saved_work_is_not_repeated(tmp_path, monkeypatch, probe, watch, share, 
     assert counter.count == whole + lose_a_page
     assert all_tables(tmp_path / "broken") == all_tables(tmp_path / "unbroken")
     assert not any(is_page for *_, is_page in cache.files())
+
+
+def stage_4(model, _):
+    study = changed(built_study(model), "probes.geometry.concepts", ["u"])
+    return changed(study, "probes.geometry.strict", False)
+
+
+def edits(model, _):
+    study = changed(
+        pairs_study(model), "probes", {"p": {"type": "linear", "fit": "mean_difference"}}
+    )
+    return changed(study, "interventions.edit", {"probes": ["p"], "examples": 20})
+
+
+def only(section, name):
+    def study(_, folder):
+        whole = patching_study(folder)
+        return whole | {"probes": {}, "interventions": {}} | {section: {name: whole[section][name]}}
+
+    return study
+
+
+@pytest.mark.parametrize(
+    ("make", "watched", "stop"),
+    [
+        (stage_4, "studyc.models.passes.Pass.score", 20),
+        (edits, "studyc.models.language_model.LanguageModel.steer", 3),
+        (only("interventions", HOSTILE), "studyc.analyses.patching.steps.trials.Trials.run", 2),
+        (only("interventions", "mean"), "studyc.models.sweeps.observe", 4),
+        (only("probes", "lens"), "studyc.models.lens.decode", 3),
+    ],
+)
+def test_a_sweep_goes_on_from_within(make, watched, stop, built_model, tmp_path, monkeypatch):
+    for module in ("patching.steps.chunks", "lens.steps"):
+        monkeypatch.setattr(f"studyc.analyses.{module}._EXAMPLES_AT_ONCE", 8)
+    study, counter, plain = make(built_model, tmp_path), Counter(), resolve_name(watched)
+
+    def counted(*arguments, **options):
+        counter.tick()
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(watched, counted)
+    expected = all_tables(run_study(study, out=tmp_path / "unbroken").folder)
+    whole, counter.count, counter.stop = counter.count, 0, stop
+    with pytest.raises(KeyboardInterrupt):
+        run_study(study, out=tmp_path / "run")
+    assert all_tables(run_study(study, out=tmp_path / "run").folder) == expected
+    assert whole <= counter.count < whole + stop

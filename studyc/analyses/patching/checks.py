@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from studyc.errors import suggest
@@ -56,21 +57,28 @@ def check_keys(spec: Replacing, at: KeyPath, study: Study, findings: Findings) -
 def check_model(
     spec: Replacing, at: KeyPath, model: str, found: Checkpoint, checked: CheckedStudy
 ) -> None:
-    """`each` counts as one position, until the prompts are tokenised."""
-    study, findings = checked.study, checked.file.findings
-    layers = study.models[model].layers or range(found.n_layers)
-    for task in (task for each, task in spec.covered(study) if each == model):
-        dataset = checked.datasets[task]
+    findings = checked.file.findings
+    for task in (task for each, task in spec.covered(checked.study) if each == model):
+        prompts = checked.datasets[task].prompts.values()
         if found.is_encoder and spec.path == "direct":
             message = f"`{model}` is an encoder, whose norms leave no direct path"
             findings.error((*at, "path"), message, "remove it")
-        if found.is_encoder and any(each.mask is None for each in dataset.prompts.values()):
+        if found.is_encoder and any(each.mask is None for each in prompts):
             message = f"`{model}` is an encoder, and `{task}` has no `{{mask}}` to measure at"
             findings.error(at, message, "add one to the prompt", at_key=True)
-        effects = len(spec.trials(layers, found.extents)) * len(
-            spec.at or study.tasks[task].read_at
-        )
-        effects *= len(measures_of(spec.measure, study.tasks[task]))
-        examples = min(count := len(dataset.table.rows), spec.examples or count)
-        with findings.reporting(at):
+    check_sizes(spec, at, checked, {model: found})
+
+
+def check_sizes(
+    spec: Replacing, at: KeyPath, checked: CheckedStudy, found: Mapping[str, Checkpoint]
+) -> None:
+    """What is not known yet counts as one: a model's layers and heads, and the tokens of `each`."""
+    study = checked.study
+    for model, name in spec.covered(study):
+        task, design = study.tasks[name], found.get(model, Checkpoint("", n_layers=1))
+        layers = spec.layers or study.models[model].layers or range(design.n_layers)
+        effects = len(spec.trials(layers, design.extents)) * len(spec.at or task.read_at)
+        effects *= len(measures_of(spec.measure, task))
+        examples = min(count := len(checked.datasets[name].table.rows), spec.examples or count)
+        with checked.file.findings.reporting(at):
             check_size(effects, examples, listed=spec.by_example)

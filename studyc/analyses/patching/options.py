@@ -130,6 +130,9 @@ class Replacing(Intervention, Scoped):
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         checks.check_keys(self, ("interventions", name), study, findings)
 
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        checks.check_sizes(self, ("interventions", name), checked, {})
+
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
         checks.check_model(self, ("interventions", name), model, found, checked)
 
