@@ -167,22 +167,21 @@ def main():
     options = parser.parse_args()
     print_setup("transformers")
     peers = {name: PEERS[name]() for name in options.peers}
+    sizes = {}
     for title, keys in SWEEPS.items():
         with TemporaryDirectory() as folder:
             ours, effects, dataset = our_sweep(keys, Path(folder))
         print(f"\n{title}\n  studyc: {ours:.1f} s", flush=True)
         trials, prompts = list(effects)[:: options.every], tensors_of(dataset)
         for name, peer in peers.items():
-            if not hasattr(peer, "size"):
-                peer.size = min(
-                    (16, 32, 64),
-                    key=lambda n, p=peer: peer_sweep(p, n, prompts, trials[:1])[1].sum(),
-                )
-            found, (shared, each) = peer_sweep(peer, peer.size, prompts, trials)
+            if name not in sizes:
+                took = {n: peer_sweep(peer, n, prompts, trials[:3])[1][1] for n in (16, 32, 64)}
+                sizes[name] = min(took, key=took.get)
+            found, (shared, each) = peer_sweep(peer, sizes[name], prompts, trials)
             np.testing.assert_allclose(found, [effects[trial] for trial in trials], atol=1e-3)
             theirs = shared + each * len(effects) / len(trials)
             print(
-                f"  {name}: {theirs:.0f} s in batches of {peer.size}, {theirs / ours:.1f}×",
+                f"  {name}: {theirs:.0f} s in batches of {sizes[name]}, {theirs / ours:.1f}×",
                 flush=True,
             )
 
