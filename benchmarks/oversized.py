@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.processes import measured_command
 from studyc.analyses.centroid.checks import CENTROIDS
+from studyc.analyses.components.options import COORDINATES
 from studyc.analyses.edit.checks import TRIALS
 from studyc.analyses.patching.limits import EFFECTS, LISTED, TRIED
 from studyc.spec import limits
@@ -104,6 +105,13 @@ CASES = {
     "sites": (EFFECTS, lambda: ablated(60_000)),
     "sites times examples": (TRIED, lambda: ablated(9000, examples="{grid: {a: 0..9, b: 0..999}}")),
     "listed effects": (LISTED, lambda: ablated(9000, ", by_example: true")),
+    "coordinates": (
+        COORDINATES,
+        lambda: {
+            "examples": "{grid: {a: 0..9, b: 0..1999}}",
+            "probes": "{p: {type: pca, rank: 4000}}",
+        },
+    ),
     "a range": (limits.EVALUATION, lambda: valued("len(range(10 ** 18))")),
     "a large file": (limits.FILE_BYTES, lambda: in_file("x.csv", b"a" * 100_000_001)),
     "a packed file": (

@@ -8,6 +8,7 @@ from typing import get_args
 import duckdb
 
 from studyc.analyses.patching.options import Member
+from studyc.analyses.trained.options import ControlTask
 from studyc.core.registry import plugins, registered
 from studyc.reporting.catalogue import figures
 from studyc.results.queries import parameters_of
@@ -36,6 +37,7 @@ SECTIONS = {
     "A concept": Concept,
     **{f"A probe of type `{key}`": kind for key, kind in registered("probes").items()},
     **{f"An intervention of type `{k}`": kind for k, kind in registered("interventions").items()},
+    "A control task": ControlTask,
     "A site under `together`": Member,
     "Thresholds": thresholds_model(),
 }

@@ -1,7 +1,8 @@
-# Does BERT know each word's part of speech? (Hewitt and Liang 2019)
+# After Hewitt and Liang 2019.
 # The words are from UD English EWT: Silveira et al. 2014 and the UD annotators, CC BY-SA 4.0.
 studyc: 1
 name: parts-of-speech
+question: Does BERT know each word's part of speech, beyond what the word alone says?
 
 models:
   bert: {source: google-bert/bert-base-cased, layers: [6], dtype: float32}
@@ -17,7 +18,8 @@ tasks:
       sample: {n: 3000, by: sentence}
     prompt: "{before}{word}{after}"
     read_at: mean:word                  # a word is the mean of its tokens
+    split: {validation: 100, test: 600}   # sentences
     concepts: {upos: }
 
 probes:
-  tags: {type: linear, sites: [embeddings, residual]}
+  tags: {type: linear, fit: logistic, sites: [embeddings, residual], control: {by: word}}

@@ -81,6 +81,15 @@ def number_distinct(keys: Iterable[Hashable]) -> Ints:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
+def deal_folds(
+    groups: Ints, count: int, rng: np.random.Generator, strata: Ints | None = None
+) -> Ints:
+    """Each example's fold. Groups stay whole, and go round the folds stratum by stratum."""
+    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((rng.random(len(first)), first * 0 if strata is None else strata[first]))
+    return np.asarray(np.argsort(order)[group_of] % count)
+
+
 def leading_axes(points: Floats) -> list[dict[str, float]]:
     """The first three coordinates of each point, as the columns x, y and z."""
     return [dict(zip("xyz", point, strict=False)) for point in points[:, :3].tolist()]

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from studyc.core.arrays import number_distinct
 from studyc.data import names
-from studyc.data.concepts import Coding, numbers_of
+from studyc.data.concepts import Coding
 from studyc.data.counterfactuals import Counterfactuals, counterfactuals_of
 from studyc.data.downloads import NotFetched
 from studyc.data.evaluation import Evaluator, Reported
@@ -18,6 +18,7 @@ from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
 from studyc.data.joining import read_files
 from studyc.data.names import Definition
 from studyc.data.prompts import Answer, Prompts, answers_of, fill, members_of, required_texts
+from studyc.data.splits import given_parts
 from studyc.data.table import Column, Table, from_grid, from_rows, is_nested, plain
 from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, unit_of, unit_of_answers
@@ -50,6 +51,7 @@ class Dataset:
     counterfactuals: dict[str, Counterfactuals]
     answer_unit: Unit | None
     """What is taken as independent where answers are measured."""
+    columns: Columns
 
     def target(self, concept: str, *, binned: bool) -> Target:
         return self.binned[concept] if binned and concept in self.binned else self.targets[concept]
@@ -76,9 +78,10 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     if source is None or not sound or not _parts_are_known(task):
         return None
 
-    table = None
+    table, most = None, task.examples.first
+    leading = source if most is None else source.take(source.rows[:most])
     with _reporting((*at, "examples", "where"), findings):
-        table = _filter(Evaluator(source, task, at, defined, findings), task, at, findings)
+        table = _filter(Evaluator(leading, task, at, defined, findings), task, at, findings)
     if table is not None and (sample := task.examples.sample):
         drawn_from, table = Evaluator(table, task, at, defined, findings), None
         with _reporting(here := (*at, "examples", "sample"), findings):
@@ -118,13 +121,17 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     if task.split.by is not None:
         with _reporting((*at, "split", "by"), findings):
             by = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
+    given = None
+    if task.split.given is not None:
+        with _reporting(here := (*at, "split", "given"), findings):
+            stated = evaluator.evaluate(Definition.of(task.split.given, here))
+            given = given_parts(stated, table.describe)
     targets, binned = {}, {}
     for key, concept in task.concepts.items():
         here, probes = (*at, "concepts", key), study.probes_of(name, key)
         subject = study.naming(name, key)
         with _reporting(here, findings):
             if concept.lacks_bins:
-                numbers_of(evaluator.column(key), table.describe)
                 if not probes and not _is_tested_on(study, name):
                     hint = "add a `linear` probe, or give it `bins`"
                     findings.warn(here, f"no probe takes `{key}`", hint)
@@ -150,7 +157,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     with _reporting((*at, "unit"), findings):
         if any(each.asks_of(study, name) for _, each in study.analyses):
             answer_unit = unit_of_answers(answers, task, defined, columns, len(table.rows))
-        grouping = grouping_of_task(task, by, columns, len(table.rows))
+        grouping = replace(grouping_of_task(task, by, columns, len(table.rows)), given=given)
     if grouping is None:
         return None
     stored = table if task.examples.store == "all" else table.only(_wanted(task, at, defined))
@@ -169,6 +176,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
         foils,
         counterfactuals,
         answer_unit,
+        columns,
     )
 
 
@@ -193,7 +201,7 @@ def _reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
 def _parts_are_known(task: Task) -> bool:
     parts = {part for concept in task.concepts.values() for part in concept.joint or ()}
     coded = {name for name, c in task.concepts.items() if not (c.lacks_bins or c.roles)}
-    roles = {role for concept in task.concepts.values() for role in concept.role_names}
+    roles = {role for c in task.concepts.values() if c.roles for role in c.role_names}
     return parts | (roles & set(task.concepts)) <= coded
 
 

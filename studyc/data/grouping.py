@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from studyc.core.arrays import Ints
+from studyc.data.splits import PARTS
 from studyc.data.targets import Target
 from studyc.data.units import Columns, Unit, is_constant_within
 from studyc.spec.study import NO_UNIT, Task
@@ -18,6 +19,8 @@ class Grouping:
     column: str | None
     groups: Ints
     strata: Ints | None
+    given: Ints | None = None
+    """Each example's part, where the study states it."""
 
 
 def grouping_of_task(task: Task, by: Ints | None, columns: Columns, n_examples: int) -> Grouping:
@@ -38,6 +41,10 @@ def grouping_of_concept(
     task: Task, usual: Grouping, unit: Unit, target: Target
 ) -> Grouping | str | None:
     """Its own where its unit calls for one. Else None, or why the task's must cut through units."""
+    if usual.given is not None and unit.column is not None:
+        if not is_constant_within(usual.given == PARTS.index("test"), unit.codes):
+            return f"the given split puts examples with one `{unit.column}` on both sides"
+        return None
     if unit.column is None or is_constant_within(usual.groups, unit.codes):
         return None
     if task.split.by is not None or int in map(type, (task.split.validation, task.split.test)):

@@ -14,7 +14,7 @@ from studyc.spec.expressions import FUNCTIONS, MASK, Expression, template_fields
 from studyc.spec.study import NO_UNIT, Task
 
 _NAMES = {("split", "by"), ("unit",), ("concepts", "roles"), ("concepts", "unit")}  # no expressions
-_NAMES |= {("examples", "sample", "by")}
+_NAMES |= {("examples", "sample", "by"), ("concepts", "vector")}
 _NAMES |= {("counterfactuals", key) for key in ("set", "differs_in", "same")}
 HEADER_HINT = "if the file has no header, name its columns with `header: [...]`"
 
@@ -65,13 +65,17 @@ def uses(task: Task, at: KeyPath, defined: dict[str, Definition]) -> list[tuple[
     used += [(name, (*at, "examples", "text")) for name in task.examples.text]
     for name, concept in task.concepts.items():
         here = (*at, "concepts", name)
-        used += [(role, (*here, "roles")) for role in concept.role_names]
-        if name not in defined and not concept.roles:
+        used += [
+            (role, (*here, "vector" if concept.vector else "roles")) for role in concept.role_names
+        ]
+        if name not in defined and not concept.role_names:
             used.append((name, here))
         if concept.unit not in (None, NO_UNIT):
             used.append((str(concept.unit), (*here, "unit")))
     if task.unit not in (None, NO_UNIT):
         used.append((str(task.unit), (*at, "unit")))
+    if task.split.given is not None:
+        used += [(n, (*at, "split", "given")) for n in Expression(task.split.given).names]
     if task.split.by is not None:
         used.append((task.split.by, (*at, "split", "by")))
     for key in ("answer", "foil"):
@@ -152,7 +156,7 @@ def check_names(
         sound = False
 
     fields = [*columns, *defined]
-    structured = {name for name, concept in task.concepts.items() if concept.roles}
+    structured = {name for name, concept in task.concepts.items() if concept.role_names}
     # A name whose own entry is at fault has been reported there.
     excused = {*task.concepts} if not findings.is_damaged(at) else _written_names(at, findings)
     used, examples = uses(task, at, defined), task.examples

@@ -1,9 +1,12 @@
 """Splits examples into those that train a probe, those that stop it and those that score it."""
 
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+
+from studyc.errors import UserError
 
 Part: TypeAlias = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -22,6 +25,20 @@ def part_sizes(
     caps = most or (count, count)
     held = size(validation, 0.1, caps[0]), size(test, 0.2, caps[1])
     return {"train": count - sum(held), "validation": held[0], "test": held[1]}
+
+
+def given_parts(stated: Sequence[Any], describe: Callable[[int], str]) -> NDArray[np.int64]:
+    """Each example's index into `PARTS`, from what a study's `given` yields."""
+    numbers = {str(part): index for index, part in enumerate(PARTS)}
+    parts = np.array([numbers.get(str(cell).strip().lower(), -1) for cell in stated])
+    if (parts < 0).any():
+        index = int(parts.argmin())
+        what = "nothing" if stated[index] is None else repr(str(stated[index]))
+        raise UserError(
+            f"`given` yields {what} for {describe(index)}, and not train, validation or test",
+            "write an expression such as `\"'test' if is_test else 'train'\"`",
+        )
+    return parts
 
 
 def join_groups(groups: NDArray[np.int64], identities: NDArray[np.int64]) -> NDArray[np.int64]:

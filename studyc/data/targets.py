@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from studyc.core.arrays import Ints, random_stream
 from studyc.data.concepts import EMPTY, Coding, numbers_of
 from studyc.data.evaluation import Evaluator
 from studyc.spec.concept import Concept
@@ -49,8 +50,10 @@ class Target:
 def target_of(name: str, concept: Concept, evaluator: Evaluator, *, binned: bool) -> Target:
     """A continuous concept gives its numbers, unless its bins are asked for."""
     if concept.kind == "continuous" and not binned:
-        numbers = numbers_of(evaluator.column(name), evaluator.table.describe)[:, None]
-        return Target(Structure(("",), (), ()), numbers, ~np.isnan(numbers[:, 0]))
+        columns = map(evaluator.column, concept.vector or (name,))
+        numbers = np.column_stack([numbers_of(each, evaluator.table.describe) for each in columns])
+        present = np.asarray(~np.isnan(numbers).any(axis=1))
+        return Target(Structure(concept.vector or ("",), (), ()), numbers, present)
     roles = concept.role_names or (name,)
     codings = [evaluator.coding(role) for role in roles]
     fillers, values = _pooled(codings)
@@ -58,6 +61,15 @@ def target_of(name: str, concept: Concept, evaluator: Evaluator, *, binned: bool
     names = concept.role_names or ("",)
     structure = Structure(names, tuple(fillers.values()), tuple(fillers), concept.grid)
     return Target(structure, values, (values != EMPTY).all(axis=1))
+
+
+def control_task(target: Target, types: Ints, seed: int) -> NDArray[Any]:
+    """Each type, such as a word, gets the value of one example drawn at random, and keeps it."""
+    distinct, type_of = np.unique(types, return_inverse=True)
+    pool = np.flatnonzero(target.present) if target.present.any() else np.arange(len(types))
+    return np.asarray(
+        target.values[random_stream(seed, "control").choice(pool, len(distinct))[type_of]]
+    )
 
 
 def _pooled(codings: Sequence[Coding]) -> tuple[dict[str, str], NDArray[np.int64]]:

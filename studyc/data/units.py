@@ -7,9 +7,12 @@ Only whole cities, shuffled or held out, can show that one labelling is more tha
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from hashlib import blake2b
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from studyc.core.arrays import Ints, number_distinct
 from studyc.data.evaluation import Evaluator
@@ -58,6 +61,17 @@ class Columns:
             keys = (index if cell is None else str(cell) for index, cell in cells)
             self._codes[name] = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
         return self._codes[name]
+
+    def has(self, name: str) -> bool:
+        return self._evaluator.has(name)
+
+    def digests(self, names: Sequence[str]) -> Ints:
+        """Equal where these columns are, in this task or in any other."""
+        rows = zip(*map(self._evaluator.column, names), strict=True)
+        parts = (
+            blake2b(repr(list(map(str, row))).encode(), digest_size=8).digest() for row in rows
+        )
+        return np.frombuffer(b"".join(parts), dtype=np.int64)
 
     def together(self, names: tuple[str, ...]) -> Ints:
         codes = self[names[0]]
@@ -144,7 +158,7 @@ def unit_of(
 
     carriers: list[tuple[str, ...]] = [(column,) for column in candidates if carries(column)]
     is_input = any(map(is_concept, fields))
-    crossed = not concept.roles and sum(map(seen.recur, behind)) > 1
+    crossed = not concept.role_names and sum(map(seen.recur, behind)) > 1
     if not is_input and not any(map(is_unit, carriers)):
         parts = [column for column in candidates if seen.recur(column) and not seen.settle(column)]
         sets = [tuple(behind)] if behind[1:] else combinations(parts[:_COLUMNS_IN_PAIRS], 2)
@@ -163,7 +177,7 @@ def unit_of(
         codes,
         seen.count(*names) if names else count,
         is_input,
-        len(names) > 1 and not concept.roles if names else crossed,
+        len(names) > 1 and not concept.role_names if names else crossed,
         next(across, None),
     )
 
@@ -195,7 +209,7 @@ def _errors(values: Ints, groups: Ints) -> int:
     return len(values) - int(best.sum())
 
 
-def is_constant_within(values: Ints, groups: Ints) -> bool:
+def is_constant_within(values: NDArray[Any], groups: Ints) -> bool:
     some = np.zeros(groups.max(initial=0) + 1, dtype=values.dtype)
     some[groups] = values
     return bool((some[groups] == values).all())

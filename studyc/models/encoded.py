@@ -60,12 +60,10 @@ class Encoded:
         """Spelled as the candidate that the model began."""
         pairs = zip(self.candidates[::2], self.candidates[1::2], strict=True)
         answers = [pair[chosen % 2] or pair[0] for pair in pairs]
-        return Choices(self._disjoint(answers), self._disjoint(self.foils))
+        return Choices(self._distinct(answers), self._distinct(self.foils))
 
-    def _disjoint(self, members: Iterable[Tokens]) -> tuple[Tokens, ...]:
-        """A member that begins with another is already in that one's probability."""
-        own = dict.fromkeys(m for m in members if m and (self.is_causal or len(m) == 1))
-        return tuple(m for m in own if not any(m[:n] in own for n in range(1, len(m))))
+    def _distinct(self, members: Iterable[Tokens]) -> tuple[Tokens, ...]:
+        return tuple(dict.fromkeys(m for m in members if m and (self.is_causal or len(m) == 1)))
 
     def answering(self, candidate: int) -> "Encoded":
         return replace(self, answer=self.candidates[candidate], respelled=(), others=())

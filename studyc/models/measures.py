@@ -58,7 +58,10 @@ class Questions:
             ]
             self.n_members += len(members)
             for is_foil in (False, True):
-                columns[is_foil].append([m.column for m in members if m.is_foil == is_foil])
+                # A member that begins with another is already in that one's probability.
+                side = {m.tokens: m.column for m in members if m.is_foil == is_foil}
+                longer = {t for t in side if any(t[:n] in side for n in range(1, len(t)))}
+                columns[is_foil].append([column for t, column in side.items() if t not in longer])
             self._ask(example, members)
         self.n_columns = self.n_members + 2 * len(self.queries)
         self._answers, self._foils = map(self._padded, columns)

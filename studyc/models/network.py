@@ -170,11 +170,19 @@ class Network:
                 return
         raise self.refusal(f"does not call its block {layer}")
 
-    def logits(self, inputs: dict[str, Any], slots: Tensor, only: Tensor | None = None) -> Tensor:
+    def logits(
+        self,
+        inputs: dict[str, Any],
+        slots: Tensor,
+        only: Tensor | None = None,
+        *,
+        rounded: bool = True,
+    ) -> Tensor:
         """Logits at `slots` of the flattened batch: all of them, or `only` one token each.
 
         The rows are picked inside the model's own forward pass, so that whatever it does to its
-        logits (Gemma caps them, Granite scales them) still applies.
+        logits (Gemma caps them, Granite scales them) still applies. Single logits can be had
+        in float32, and not `rounded` to the model's precision.
         """
         if not isinstance(self.head, nn.Linear):
             hint = "leave out `answer`, or name a model that was saved with its output layer"
@@ -187,7 +195,7 @@ class Network:
                 return torch.as_tensor(whole(picked[None]))
             rows, bias = self.head_rows(only)
             logit = (picked.to(rows) * rows).sum(-1) + bias
-            return torch.as_tensor(logit.to(hidden.dtype)[None, :, None])
+            return torch.as_tensor((logit.to(hidden.dtype) if rounded else logit)[None, :, None])
 
         with _replaced(self.head, head):
             logits: Tensor = self._call(inputs).logits

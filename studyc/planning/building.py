@@ -67,11 +67,12 @@ def _concept_rows(checked: CheckedStudy, task: str) -> Iterator[Row]:
     dataset = checked.datasets.get(task)
     for name, concept in checked.study.tasks[task].concepts.items():
         parts = concept.role_names or concept.joint or [concept.value or name]
+        forms = {"structured": concept.roles, "joint": concept.joint, "vector": concept.vector}
         row: Row = {
             "task": task,
             "concept": name,
             "definition": ", ".join(parts),
-            "kind": "structured" if concept.roles else "joint" if concept.joint else concept.kind,
+            "kind": next((kind for kind, has in forms.items() if has), concept.kind),
             "related": list(concept.related),
             "tags": list(concept.tags),
         }

@@ -34,7 +34,8 @@ class CheckedStudy:
             units = [
                 (c, unit) for c, unit in dataset.units.items() if self.study.probes_of(task, c)
             ]
-            units += [("the answers", dataset.answer_unit)] if dataset.answer_unit else []
+            rest = "the answers" if dataset.answers else "what reads no concept"
+            units += [(rest, dataset.answer_unit)] if dataset.answer_unit else []
             for concept, unit in units:
                 rows.append(
                     {"task": task, "concept": concept, "unit": unit.column, "n_units": unit.count}

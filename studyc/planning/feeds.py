@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from studyc.core.sites import Site
 from studyc.data.splits import PARTS, Part
+from studyc.data.targets import control_task
 from studyc.models.stored import StoredActivations
 from studyc.steps.concept import StoreTarget
 from studyc.steps.feeds import Feed, StreamFeed, TableFeed
@@ -31,11 +33,16 @@ class Feeds:
         binned: bool,
         part: Part,
         fitted_at: ReadPoint | None = None,
+        control_by: str | None = None,
     ) -> Feed:
         """A probe that was fitted to another task is tested on all parts of this one."""
         if point.task in self._planner.streams:
             return self.of_stream(point, part, (fitted_at or point).task)
-        return self.of_table(point, site, concept, binned, part, fitted_at or point)
+        return self.of_table(point, site, concept, binned, part, fitted_at or point, control_by)
+
+    def of_every_part(self, point: ReadPoint, site: Site, concept: str, binned: bool) -> TableFeed:
+        feed = self.of_table(point, site, concept, binned, "train", point, None)
+        return replace(feed, part=Parts(feed.part.split, PARTS))
 
     def _of_table(
         self,
@@ -45,6 +52,7 @@ class Feeds:
         binned: bool,
         part: Part,
         fitted_at: ReadPoint,
+        control_by: str | None = None,
     ) -> TableFeed:
         planner = self._planner
         target = planner.datasets[point.task].target(concept, binned=binned)
@@ -54,7 +62,16 @@ class Feeds:
         parts, seen = Parts(own, (part,)), None
         if fitted_at != point:
             parts, seen = Parts(planner.split(point, site), PARTS), Parts(own, PARTS[:2])
-        return TableFeed(planner.view(point, site, "raw"), values, parts, seen, planner.study.seed)
+        control, seed = None, planner.study.seed
+        if control_by is not None:
+            types = planner.datasets[point.task].columns.digests([control_by])
+            control = planner.draft.add(
+                StoreTarget,
+                about | {"form": f"control by {control_by}" + ", binned" * binned},
+                values=control_task(target, types, seed),
+                present=target.present,
+            )
+        return TableFeed(planner.view(point, site, "raw"), values, parts, seen, seed, control)
 
     def _of_stream(self, point: ReadPoint, part: Part, fitted_to: str) -> StreamFeed:
         planner, reader = self._planner, point.model.origin

@@ -175,6 +175,7 @@ class Planner:
                 "rows": tuple(dataset.table.rows),
                 "groups": grouping.groups,
                 "strata": grouping.strata,
+                "given": grouping.given,
                 "table": table,
                 "validation": spec.validation,
                 "test": spec.test,

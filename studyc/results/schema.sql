@@ -63,7 +63,7 @@ CREATE TABLE history.concepts (
     task VARCHAR,
     concept VARCHAR,
     definition VARCHAR, -- The expression or column, or a joint concept's parts, or the roles.
-    kind VARCHAR, -- categorical, continuous, joint or structured.
+    kind VARCHAR, -- categorical, continuous, joint, structured or vector.
     related VARCHAR[], -- The concepts removed to test ownership.
     tags VARCHAR[], -- The concept's tags.
     ordered BOOLEAN, -- Whether its values have an order, which a shape needs.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
+
+from pydantic import model_validator
 
 from studyc.core.sites import Extent, Site, sites_named
 from studyc.spec.concept import BINS_HINT, Concept
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import Layers, Names, Section, Sites
+from studyc.spec.fields import Invalid, Layers, Names, Section, Sites
 
 if TYPE_CHECKING:
     from studyc.models.checkpoints import Checkpoint
@@ -42,7 +44,7 @@ class Analysis(Section):
         return ()
 
     def asks_of(self, study: Study, task: str) -> bool:
-        """Whether it measures a task's answers, and so needs no concept there."""
+        """Whether it reads a task without any concept, as a measure of its answers does."""
         return False
 
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
@@ -79,6 +81,8 @@ class Scoped(Analysis):
 class Probe(Scoped):
     holds_out: ClassVar[bool] = False
     """Whether it is fitted to some examples and scored on others, and so needs a split."""
+    reads_concepts: ClassVar[bool] = True
+    """If not, `asks_of` says which tasks it reads."""
     has_subspace: ClassVar[bool] = False
     """Whether `fits` gives something that an intervention can go through."""
     role_code: ClassVar[Literal["separate", "bound"] | None] = None
@@ -86,6 +90,12 @@ class Probe(Scoped):
 
     concepts: Names | None = None
     """Names of concepts, or `tag:NAME`. By default, all that this type of probe can take."""
+
+    @model_validator(mode="after")
+    def _concepts_are_read(self) -> Self:
+        if self.concepts is not None and not self.reads_concepts:
+            raise Invalid(f"a `{self.type}` probe reads no `concepts`", "remove it")
+        return self
 
     @property
     def n_variants(self) -> int:
@@ -103,8 +113,11 @@ class Probe(Scoped):
             return "is structured", "a `linear` or `tpr` probe takes it"
         return ("is continuous", BINS_HINT) if concept.lacks_bins else None
 
-    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: str) -> Iterator[Fit]:
-        """What an intervention can go through, fitted to the training part."""
+    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: Any) -> Iterator[Fit]:
+        """What an intervention can go through, fitted to the training part.
+
+        `concept` is a name, or None if it reads none.
+        """
         return iter(())
 
 

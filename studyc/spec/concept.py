@@ -68,6 +68,8 @@ class Concept(Section):
         BeforeValidator(_role_rows, json_schema_input_type=list[str] | list[list[str]] | None),
     ] = None
     """Concepts or columns that each hold one filler. A list of lists is a grid of roles."""
+    vector: Annotated[Several[str], Field(min_length=2)] | None = None
+    """Numeric columns or concepts that a linear probe regresses together, such as coordinates."""
     kind: Literal["categorical", "continuous"] = "categorical"
     """A continuous concept may be fractional, and a centroid probe needs its `bins`."""
     bins: Annotated[Any, PlainValidator(_bins, json_schema_input_type=int | list[float])] | None = (
@@ -85,11 +87,19 @@ class Concept(Section):
     tags: Names = ()
     """Labels that group rows in reports. A probe can choose concepts by `tag:NAME`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_vector_is_continuous(cls, data: Any) -> Any:
+        is_vector = isinstance(data, dict) and data.get("vector")
+        return data | {"kind": "continuous"} if is_vector else data
+
     @model_validator(mode="after")
     def _one_definition(self) -> Self:
         definitions = {"value": self.value, "joint": self.joint, "roles": self.roles}
-        one_of(definitions, "a concept", required=False)
+        one_of(definitions | {"vector": self.vector}, "a concept", required=False)
         idle = self.model_fields_set & {"bins", "order", "related", "periods"}
+        if self.vector and idle:
+            raise Invalid(f"`{min(idle)}` has no meaning beside `vector`", "remove it")
         if self.roles and (idle or self.kind == "continuous"):
             hint = "remove it; each role can be a concept with settings of its own"
             raise Invalid(f"`{min(idle, default='kind')}` has no meaning beside `roles`", hint)
@@ -99,7 +109,7 @@ class Concept(Section):
 
     @property
     def role_names(self) -> tuple[str, ...]:
-        return tuple(name for row in self.roles or () for name in row)
+        return self.vector or tuple(name for row in self.roles or () for name in row)
 
     @property
     def grid(self) -> tuple[int, int] | None:

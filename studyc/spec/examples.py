@@ -107,6 +107,8 @@ class Examples(Section):
     """Columns to read as text though they look like numbers, such as versions."""
     columns: dict[str, ExpressionText] = {}
     """Helper columns, each an expression."""
+    first: PositiveInt | None = None
+    """Keeps only so many rows from the start, before `where`."""
     where: ExpressionText | None = None
     """Keeps the examples for which this is true."""
     sample: (

@@ -23,7 +23,7 @@ from studyc.spec.sizes import check_cells, check_counts
 from studyc.spec.source import QUOTE_HINT, beside, read_text, read_yaml
 from studyc.spec.study import Study
 
-_DEFINITIONS = {"value", "joint", "roles"}
+_DEFINITIONS = {"value", "joint", "roles", "vector"}
 _STAND_INS: dict[str, Any] = {"studyc": 1, "name": "-", "models": {}, "tasks": {}, "probes": {}}
 
 

@@ -93,7 +93,7 @@ def _check_concepts(task: Task, at: KeyPath, findings: Findings) -> None:
     known = findings.names_under((*at, "concepts"))
     for name, concept in task.concepts.items():
         parts = {"related": concept.related, "joint": concept.joint or ()}
-        for key, others in (parts | {"roles": concept.role_names}).items():
+        for key, others in (parts | {"roles": concept.role_names if concept.roles else ()}).items():
             here = (*at, "concepts", name, key)
             if key in parts:  # a role may be a column too
                 check_known(others, known, "concept", here, findings)
@@ -120,8 +120,8 @@ def _check_stream(study: Study, name: str, source: ExampleSource, findings: Find
         findings.error((*at, key), f"`{key}` has no meaning for {noun}", hint, at_key=True)
     if task.read_at != ("all",):
         findings.error((*at, "read_at"), f"{noun} are read at `all` positions", "remove it")
-    if task.split.by is not None:
-        findings.error((*at, "split", "by"), f"{noun} are held out whole", "remove it")
+    for key in (key for key in ("by", "given", "folds") if getattr(task.split, key)):
+        findings.error((*at, "split", key), f"{noun} are held out whole", "remove it")
     for key in study.models_of(name):
         if study.models[key].activations is not None:
             message, hint = (

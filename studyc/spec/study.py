@@ -20,6 +20,7 @@ from studyc.spec.counterfactuals import Counterfactual
 from studyc.spec.examples import Examples
 from studyc.spec.fields import (
     AnswerText,
+    ExpressionText,
     Invalid,
     Layers,
     Names,
@@ -86,9 +87,15 @@ class Split(Section):
     """Decides when training stops. By default a tenth, and at most 512 sequences of a stream."""
     test: Amount | None = None
     """Gives the scores. By default a fifth, and at most 1,000 sequences of a stream."""
+    given: ExpressionText | None = None
+    """The data's own split: an expression that gives `train`, `validation` or `test`."""
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=100)] | None = None
+    """Also cross-validates, in so many folds. By default 5 for small data, and else 0 for none."""
 
     @model_validator(mode="after")
     def _leaves_some(self) -> Self:
+        if self.given is not None and (idle := self.model_fields_set & {"validation", "test"}):
+            raise Invalid(f"`{min(idle)}` has no meaning beside `given`", "remove it")
         if sum(part for part in (self.validation, self.test) if isinstance(part, float)) >= 1:
             raise Invalid("`validation` and `test` leave nothing to train on", "lower them")
         return self
@@ -269,7 +276,7 @@ class Study(Section):
         return [
             name
             for name in self.tasks[task].concepts_among(probe.concepts)
-            if not probe.refusal(concepts[name])
+            if probe.reads_concepts and not probe.refusal(concepts[name])
         ]
 
     def probes_of(self, task: str, concept: str) -> list[Probe]:
@@ -290,7 +297,8 @@ class Study(Section):
             probe for name in self.tasks[task].concepts for probe in self.probes_of(task, name)
         )
         splitting = (each.splits(self, task) for each in self.interventions.values())
-        return any(probe.holds_out for probe in probes) or any(splitting)
+        others = (probe for probe in self.probes.values() if probe.asks_of(self, task))
+        return any(probe.holds_out for probe in (*probes, *others)) or any(splitting)
 
     def thresholds_of(self, task: str, kind: type[T]) -> T:
         """A study's thresholds are of every plugin's `kind` at once."""

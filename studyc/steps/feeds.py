@@ -40,6 +40,10 @@ class Sample:
     """Each one's row in its source; in a stream, its position, from 1."""
     groups: Ints | None = None
     """Numbers the examples of a table that a split keeps together."""
+    n_kept_repeats: int = 0
+    """Test examples of a given split whose activation training has met. They stay `fresh`."""
+    members: Ints | None = None
+    """Each one's place among a table's examples."""
 
 
 class Feed(Inputs):
@@ -69,6 +73,8 @@ class TableFeed(Feed):
     fitted_on: Parts | None
     """The examples of another task that the probe has seen."""
     seed: int
+    control: StoreTarget | None = None
+    """The values of a control task, which stand in for shuffled ones."""
 
     def caution(self, context: Context) -> str | None:
         first = context.read(self.view.selection).row("_positions").get("n_first_token")
@@ -109,8 +115,13 @@ class TableFeed(Feed):
             identities = context.read(self.part.split).arrays["identities"][members]
             fresh = ~np.isin(identities, self.fitted_on.identities(context))
         shuffled = _shuffled(values, fresh, random_stream(self.seed, "shuffle", self.part.parts))
-
-        groups = context.read(self.part.split).arrays["groups"][members]
+        if self.control is not None:
+            shuffled = context.read(self.control).arrays["values"][members]
+        split, repeats = context.read(self.part.split), 0
+        if "_given" in split.tables and self.part.parts == ("test",):
+            met = Parts(self.part.split, PARTS[:2]).identities(context)
+            repeats = int(np.isin(split.arrays["identities"][members], met).sum())
+        groups = split.arrays["groups"][members]
 
         def read(at: Ints, sites: Set[Site]) -> dict[Site, "Tensor"]:
             return dict.fromkeys(sites, activations[members[at]])
@@ -121,7 +132,14 @@ class TableFeed(Feed):
         # Even batches: a last one of two examples would jolt the weights just before a validation.
         for at in np.array_split(order, -(-len(order) // (size or len(order)))):
             yield Sample(
-                partial(read, at), values[at], shuffled[at], fresh[at], rows[at], groups[at]
+                partial(read, at),
+                values[at],
+                shuffled[at],
+                fresh[at],
+                rows[at],
+                groups[at],
+                repeats,
+                members[at],
             )
 
 

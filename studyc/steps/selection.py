@@ -83,7 +83,9 @@ class Keep(Step):
         if any(row["correct"] for row in eligible):
             return warning("no example is answered correctly by every model", "use `keep: correct`")
         if self.foils:
-            message = f"the model prefers the foil in all of {len(eligible):,} examples"
+            message = (
+                f"the model prefers the answer to the foil in none of {len(eligible):,} examples"
+            )
             return warning(message, "check `answer` and `foil`, or analyse them with `keep: all`")
         first = eligible[0]
         return warning(

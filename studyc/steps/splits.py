@@ -1,4 +1,4 @@
-"""What is held out from trained probes. No activation lies on both sides of a split."""
+"""What is held out from trained probes. No activation is on both sides of a drawn split."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, Ints, random_stream
-from studyc.core.steps import Artifact, Context, Inputs, Reader, Step
+from studyc.core.steps import Artifact, Context, Inputs, Reader, Row, Step
 from studyc.data.splits import PARTS, Part, assign_parts, join_groups, part_sizes
 from studyc.data.streams import Stream
 from studyc.steps.capture import Grade
@@ -44,6 +44,7 @@ class DrawSplit(Step):
     rows: tuple[int, ...]
     groups: Ints
     strata: Ints | None
+    given: Ints | None
     table: str
     validation: float | None
     test: float | None
@@ -54,15 +55,18 @@ class DrawSplit(Step):
         if isinstance(self.source, Identities):
             contents = self.source.read(context)
         else:
-            arrays = context.read(self.source).arrays
-            x, twins = arrays["activations"], arrays.get("twin_of", range(len(self.rows)))
-            pairs = enumerate(zip(twins, arrays["row_of"], strict=True))
+            stored = context.read(self.source).arrays
+            x, twins = stored["activations"], stored.get("twin_of", range(len(self.rows)))
+            pairs = enumerate(zip(twins, stored["row_of"], strict=True))
             # An example without an activation repeats no other.
             contents = (
                 b"%d" % i if row == LEFT_OUT else x[twin].tobytes() for i, (twin, row) in pairs
             )
         digests = b"".join(blake2b(content, digest_size=8).digest() for content in contents)
         identities = np.frombuffer(digests, dtype=np.int64)
+        arrays = {"identities": identities, "examples": np.array(self.rows)}
+        if self.given is not None:
+            return self._as_given(self.given, arrays)
         groups = join_groups(self.groups, identities)
         sizes = part_sizes(count := int(groups.max()) + 1, self.validation, self.test)
         reason = None
@@ -74,12 +78,23 @@ class DrawSplit(Step):
         if self.all_tested or reason:
             sizes = {"train": 0, "validation": 0, "test": count}
         parts = assign_parts(groups, sizes, random_stream(self.seed, "split"), self.strata)
-        rows = [
+        arrays |= {"parts": parts, "groups": groups}
+        return Artifact(arrays, {self.table: [] if reason else self._rows(parts)}, reason)
+
+    def _as_given(self, given: Ints, arrays: dict[str, Ints]) -> Artifact:
+        """Without a validation part, a tenth of the training groups does that work."""
+        parts, groups = given.copy(), np.unique(self.groups[given == 0])
+        if not (given == 1).any() and len(groups) > 1:
+            count = part_sizes(len(groups), None, None)["validation"]
+            held = random_stream(self.seed, "split").permutation(groups)[:count]
+            parts[(given == 0) & np.isin(self.groups, held)] = 1
+        arrays |= {"parts": parts, "groups": self.groups}
+        return Artifact(arrays, {self.table: self._rows(given), "_given": [{}]})
+
+    def _rows(self, parts: Ints) -> list[Row]:
+        return [
             {"example": row, "split": PARTS[p]} for row, p in zip(self.rows, parts, strict=True)
         ]
-        arrays = {"parts": parts, "groups": groups, "identities": identities}
-        arrays["examples"] = np.array(self.rows)
-        return Artifact(arrays, {self.table: [] if reason else rows}, reason)
 
 
 class Parts(Inputs):

@@ -233,7 +233,7 @@ THRESHOLDS = {
     "floors": "other_floors",
     "train": (
         "learning_rate weight_decay batch_size validate_every patience min_improvement max_epochs "
-        "max_steps ridge_penalties"
+        "max_steps ridge_penalties logistic_penalties penalty_folds"
     ),
     "effects": "effect_level",
     "largest": "gradient_checks",

@@ -14,6 +14,8 @@ import transformers
 import studyc
 from studyc.core.sites import Site
 from studyc.models.checkpoints import model_class
+from studyc.models.encoded import Choices, Encoded
+from studyc.models.measures import Questions
 from tests.models.hooks import run_hooked
 from tests.support import (
     built_study,
@@ -391,6 +393,25 @@ def test_a_fraction_without_a_denominator_is_null_and_mirrored_pairs_are_one_uni
         assert "too little for a fraction" in row["caution"]
 
 
+def test_copies_of_a_prompt_are_one_unit(models, tmp_path):
+    task = {
+        "examples": {"rows": ROWS * 5},
+        "counterfactuals": {"c": {"differs_in": "x"}},
+        "unit": "none",
+    }
+    study = study_of(models("llama"), {"p": {"type": "patch", "from": "c"}}, **task)
+    run_study(study | {"probes": {"lens": {"type": "lens"}}}, out=tmp_path)
+    counts = "SELECT (SELECT max(n_units) FROM lens), max(n_units) <= 3 FROM intervention_effects"
+    assert studyc.sql(tmp_path, counts).rows == [(3, True)]
+
+
+def test_an_answer_that_begins_with_another_counts_for_accuracy_and_adds_no_probability():
+    example = Encoded((1, 2), (), range(2))
+    questions = Questions([example], [Choices(((5,), (5, 6)), ())], ["log_probability"])
+    assert [member.tokens for member in questions.members[0]] == [(5, 6), (5,)]
+    assert questions.measure(torch.tensor([-1.0, -1.5, 0, 0])).item() == -1
+
+
 def test_a_study_with_no_analysis_grades_its_examples(models, tmp_path):
     page = studyc.run(
         study_of(models("llama"), {}) | {"question": "Is <b> bold?"}, out=tmp_path
@@ -410,6 +431,8 @@ def test_a_study_with_no_analysis_grades_its_examples(models, tmp_path):
         ({"together": [{"layer": 0, "sight": "mlp"}]}, {}, "unknown key `sight`"),
         ({"together": [{"site": "mlp"}]}, {}, "needs a `layer`"),
         ({"together": [{"layer": 2}]}, {}, "reads no layer 2"),
+        ({"together": [{"layer": 0}], "method": "gradient"}, {}, "do not add up"),
+        ({"together": [{"layer": 0}, {"layer": 1}], "path": "direct"}, {}, "count twice"),
         ({"sites": "head:4"}, {}, "no site `head:4`"),
         ({"through": "p"}, {}, "no probe with a subspace"),
         ({"at": "field:z"}, {}, "no field `z`"),

@@ -65,7 +65,7 @@ def _editor(planner: Planner, point: ReadPoint, site: Site, concept: str, part: 
     if stream := planner.streams.get(point.task):
         return stream.editor(planner.feeds.of_stream(point, part, point.task), point, planner)
     dataset = planner.datasets[point.task]
-    feed = planner.feeds.of_table(point, site, concept, False, part, point)
+    feed = planner.feeds.of_table(point, site, concept, False, part, point, None)
     held, answers = held_fixed(dataset, concept), number_distinct(dataset.answers or ())
     identities, whole = planner.identities(point), planner.whole(point)
     return AnswerEditor(

@@ -8,8 +8,7 @@ from studyc.core.sites import IN_THE_STREAM
 from studyc.models.checkpoints import Checkpoint
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner
-from studyc.spec.analyses import Probe, Refusal
-from studyc.spec.concept import Concept
+from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import Invalid
 from studyc.spec.measures import Measures, lacking_for, measures_of
@@ -20,6 +19,8 @@ from .steps import Decode
 
 class LensProbe(Probe):
     """Sends each site through the final norm and the output layer. It learns nothing."""
+
+    reads_concepts = False
 
     type: Literal["lens"]
     """The kind of probe."""
@@ -33,12 +34,7 @@ class LensProbe(Probe):
         for site in set(self.sites) - set(IN_THE_STREAM):
             hint = f"use {', '.join(IN_THE_STREAM)}; `path: direct` shows what a head writes"
             raise Invalid(f"the output layer cannot read `{site}`", hint)
-        if self.concepts is not None:
-            raise Invalid("a lens reads no `concepts`", "remove it")
         return self
-
-    def refusal(self, concept: Concept) -> Refusal | None:
-        return "is a concept", "a lens reads none"
 
     def covered(self, study: Study) -> list[tuple[str, str]]:
         return [

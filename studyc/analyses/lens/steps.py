@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.core.arrays import Ints, random_stream
+from studyc.core.arrays import Ints, number_distinct, random_stream
 from studyc.core.intervals import means_over_units
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.data.splits import join_groups
 from studyc.models.encoded import Encoded
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.capture import Grade
@@ -25,6 +26,7 @@ Totals = dict[str, NDArray[Any]]
 
 class Decode(ModelStep):
     kind = "lens"
+    version = 2
     batched_over = ("layer", "site")
 
     tokens: Tokenize
@@ -64,9 +66,11 @@ class Decode(ModelStep):
             context.advance(len(steps) * len(some) / len(kept))
             if context.should_save():
                 context.save("totals", ((step, Artifact(totals[step.site])) for step in steps))
+        copies = number_distinct(examples[index].prompt for index in kept)
+        units = join_groups(first.units[kept], copies) if kept else copies
         for step in steps:
             if kept:
-                yield step, Artifact(tables=step._tables(totals[step.site], np.array(kept)))
+                yield step, Artifact(tables=step._tables(totals[step.site], units))
             else:
                 reason = keep.reason or "no kept example has this position"
                 rows = [{"measure": m, "n_examples": 0, "reason": reason} for m in step.measures]
@@ -97,12 +101,10 @@ class Decode(ModelStep):
             for site, each in decode(context.model(self.weights), questions, spans, sites).items()
         }
 
-    def _tables(self, totals: Totals, kept: Ints) -> dict[str, list[Row]]:
-        means = means_over_units(
-            totals["values"], self.units[kept], random_stream(self.seed, "lens")
-        )
+    def _tables(self, totals: Totals, units: Ints) -> dict[str, list[Row]]:
+        means = means_over_units(totals["values"], units, random_stream(self.seed, "lens"))
         rows = [
-            {"measure": measure, "value": means.mean[i], "n_examples": len(kept)}
+            {"measure": measure, "value": means.mean[i], "n_examples": len(units)}
             | (
                 {"value_low": means.low[i], "value_high": means.high[i]}
                 if means.n_units[i] > 1
@@ -119,7 +121,7 @@ class Decode(ModelStep):
                 "token": decode([token]),
                 "probability": shares[token],
             }
-            for which, shares in (("all", totals["sum"] / len(kept)), ("first", totals["first"]))
+            for which, shares in (("all", totals["sum"] / len(units)), ("first", totals["first"]))
             for rank, token in enumerate(np.argsort(-shares, kind="stable")[: self.top].tolist(), 1)
         ]
         return {"lens": rows, "lens_tokens": tokens}

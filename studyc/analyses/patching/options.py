@@ -65,6 +65,14 @@ class Replacing(Intervention, Scoped):
     def _options_agree(self) -> Self:
         if self.together and (idle := self.model_fields_set & {"layers", "sites"}):
             raise Invalid(f"`together` stands in place of `{min(idle)}`", "keep one")
+        if self.together and self.method == "gradient":
+            raise Invalid(
+                "estimates of sites `together` do not add up", "remove `method`: it is one pass"
+            )
+        whole = [each for each in self.together or () if each.site == "residual"]
+        if self.path == "direct" and whole and len(self.together or ()) > 1:
+            hint = "name the sublayers that write to it"
+            raise Invalid("`residual` holds what other sites add, which would count twice", hint)
         if self.method == "gradient":
             for name in {"accuracy", "kl"} & set(self.measure or ()):
                 hint = "use `method: exact`, or another `measure`"
@@ -107,9 +115,8 @@ class Replacing(Intervention, Scoped):
         if self.counterfactual not in (None, *task.counterfactuals):
             return f"`{name}` has no counterfactual `{self.counterfactual}`", "tasks"
         probe = study.probes.get(self.through or "")
-        if probe and not (
-            (model, name) in study.pairs_of(probe) and study.concepts_of(probe, name)
-        ):
+        reads = probe and (study.concepts_of(probe, name) or probe.asks_of(study, name))
+        if probe and not (reads and (model, name) in study.pairs_of(probe)):
             return f"the probe `{self.through}` reads nothing of `{model}` on `{name}`", "tasks"
         return None
 

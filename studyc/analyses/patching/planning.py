@@ -56,9 +56,10 @@ def _sweeps(name: str, spec: Replacing, planner: Planner, point: ReadPoint) -> I
         yield _Sweep(name, spec, planner, point, at)
         return
     probe = planner.study.probes[spec.through]
+    concepts: Sequence[str | None] = planner.study.concepts_of(probe, point.task) or [None]
     for position in at:
         there = point if position in _EVERYWHERE else replace(point, read_at=position)
-        for concept in planner.study.concepts_of(probe, point.task):
+        for concept in concepts:
             for fit in probe.fits(spec.through, planner, there, concept):
                 yield _Sweep(name, spec, planner, there, (position,), concept, fit)
 
@@ -109,7 +110,10 @@ class _Sweep:
         labels["unit"] = unit and unit.column
         probes = tuple(map(self._probes, grid.trials))
         fitted_at = self.point.read_at if self.fit and self.at[0] in _EVERYWHERE else None
-        return Search(labels, grid, exact, probes, spec.source, fitted_at, thresholds.effect_level)
+        dtype = grid.layers[0][0].weights.dtype
+        return Search(
+            labels, grid, exact, probes, spec.source, fitted_at, thresholds.effect_level, dtype
+        )
 
     def _grid(self, method: Literal["exact", "gradient"], only: Step | None = None) -> Grid:
         by_layer: dict[int, list[Trial]] = defaultdict(list)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from studyc.core.arrays import Ints
 from studyc.data.dataset import Dataset
 from studyc.data.grouping import Grouping
-from studyc.data.splits import part_sizes
+from studyc.data.splits import PARTS, part_sizes
 from studyc.data.targets import Structure
-from studyc.errors import listing
+from studyc.errors import listing, suggest
 from studyc.planning.checking import CheckedStudy
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.references import check_known
@@ -26,6 +29,16 @@ def check_keys(probe: TrainedProbe, at: KeyPath, study: Study, findings: Finding
         for index, other in enumerate(probe.test_on):
             if other in study.tasks and not findings.is_damaged(("tasks",)):
                 _check_transfer(study, probe, other, (*at, "test_on", index), findings)
+    needs = {
+        "fit": probe.solver == "logistic",
+        "control": probe.control_by,
+        "codelength": probe.codelength,
+    }
+    for _, task in study.pairs_of(probe):
+        if source := study.tasks[task].examples.stream:
+            for key in filter(needs.get, needs):
+                message = f"this `{key}` needs all examples at once, and {source.noun} are too many"
+                findings.error((*at, key), message, "remove it, or name other `tasks`")
     for _, task in study.pairs_of(probe) if probe.predictions else ():
         if source := study.tasks[task].examples.stream:
             message = f"{source.noun} have too many positions to list"
@@ -35,7 +48,12 @@ def check_keys(probe: TrainedProbe, at: KeyPath, study: Study, findings: Finding
 def check_examples(probe: TrainedProbe, at: KeyPath, checked: CheckedStudy) -> None:
     study, datasets, findings = checked.study, checked.datasets, checked.file.findings
     for task in {task for _, task in study.pairs_of(probe)} & set(datasets):
+        columns, by = datasets[task].columns, probe.control_by
+        if by is not None and study.concepts_of(probe, task) and not columns.has(by):
+            hint = suggest(by, [*columns.source, *datasets[task].defined], "columns")
+            findings.error((*at, "control"), f"`{task}` has no column `{by}`", hint)
         for concept in study.concepts_of(probe, task):
+            _check_classes(study, task, concept, datasets[task], probe.takes_bins, findings)
             _check_split(study, task, concept, datasets[task], findings)
             own = datasets[task].target(concept, binned=probe.takes_bins).structure
             for index, other in enumerate(probe.test_on):
@@ -83,6 +101,13 @@ def _check_split(
             "split by that column, or state `unit: none` if its rows are independent",
         )
     grouping = own if isinstance(own, Grouping) else dataset.grouping
+    if grouping.given is not None:
+        for part in ("train", "test"):
+            if not (grouping.given == PARTS.index(part)).any():
+                findings.error(
+                    ("tasks", task, "split", "given"), f"`given` yields `{part}` for no example"
+                )
+        return
     split, groups = study.tasks[task].split, int(grouping.groups.max()) + 1
     sizes = part_sizes(groups, split.validation, split.test)
     noun = "examples" if grouping.column is None else f"values of `{grouping.column}`"
@@ -97,6 +122,39 @@ def _check_split(
             f"{sizes['test']:,}: scores, and the layer chosen, depend on which"
         )
         findings.warn(("tasks", task, "split"), message, "add some, or compare a few `seed`s")
+
+
+def _check_classes(
+    study: Study, task: str, concept: str, dataset: Dataset, binned: bool, findings: Findings
+) -> None:
+    target, given = dataset.target(concept, binned=binned), dataset.grouping.given
+    fillers, at = np.array(target.structure.fillers), ("tasks", task, "concepts", concept)
+
+    def counts(among: Any) -> Ints:
+        return np.bincount(target.values[target.present & among].ravel(), minlength=len(fillers))
+
+    if not len(fillers):
+        return
+    subject, whole = study.naming(task, concept), counts(True)
+    if lone := [f"`{each}`" for each in fillers[whole == 1]]:
+        message = f"{subject} has only one example of {listing(lone)}"
+        findings.warn(
+            at,
+            f"{message}, which cannot be both trained on and tested",
+            "merge rare values, or leave them out",
+        )
+    for part in ("train", "test") if given is not None else ():
+        if lacking := [
+            f"`{x}`" for x in fillers[(counts(given == PARTS.index(part)) == 0) & (whole > 1)]
+        ]:
+            result = (
+                "they count as errors"
+                if part == "train"
+                else "no score says how well they are read"
+            )
+            findings.warn(
+                at, f"the given `{part}` part lacks {listing(lacking)} of {subject}", result
+            )
 
 
 def _check_values(

@@ -85,10 +85,10 @@ def transfer(rows: list[Row]) -> Any:
 
 
 @_drawn_from("""
-SELECT 'tested on ' || test_task AS panel, example, number, predicted_number FROM predictions
+SELECT concat(role || ', ', 'tested on ', test_task) AS panel, example, number, predicted_number FROM predictions
 WHERE trained_probe = $trained_probe AND number IS NOT NULL
-QUALIFY row_number() OVER (PARTITION BY test_task ORDER BY md5(example::VARCHAR)) <= 2000
-ORDER BY test_task <> task, test_task, example""")
+QUALIFY row_number() OVER (PARTITION BY test_task, role ORDER BY md5(example::VARCHAR)) <= 2000
+ORDER BY test_task <> task, test_task, role, example""")
 def regression(rows: list[Row]) -> Any:
     """A regression against the truth, on at most 2,000 test examples. Needs `predictions: true`."""
     scale = alt.Scale(zero=False)
@@ -96,7 +96,9 @@ def regression(rows: list[Row]) -> Any:
     points = base.mark_circle(color=COLOURS[0]).encode(
         y=alt.Y("predicted_number:Q", title="predicted", scale=scale), tooltip="example:Q"
     )
-    return panels(base.mark_line(color="#bbb").encode(y="number:Q") + points, rows, 260, 260)
+    return panels(
+        base.mark_line(color="#bbb").encode(y="number:Q") + points, rows, 260, 260
+    ).resolve_scale(x="independent", y="independent")
 
 
 @_drawn_from("""

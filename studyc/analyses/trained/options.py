@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    Field,
+    PlainValidator,
     model_validator,
 )
 
@@ -15,10 +17,26 @@ from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.analyses import Probe, Refusal
 from studyc.spec.concept import BINS_HINT, Concept
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import Invalid, Names, Sizes, one_of
+from studyc.spec.fields import Invalid, Names, Section, Sizes, one_of
 from studyc.spec.study import Study
 
 from . import checks, planning
+from .methods.readout import Solver
+
+
+class ControlTask(Section):
+    """Labels that only memory can learn: each value of a column keeps one drawn at random."""
+
+    by: str
+    """The column, such as `word`."""
+
+
+def _control(value: Any) -> ControlTask | bool:
+    if isinstance(value, dict) and list(value) == ["by"] and isinstance(value["by"], str):
+        return ControlTask(**value)
+    if not isinstance(value, bool):
+        raise Invalid("`control` is true, false or a control task", "write `{by: word}`, say")
+    return value
 
 
 class TrainedProbe(Probe):
@@ -30,8 +48,12 @@ class TrainedProbe(Probe):
     """Whether it has an intercept. By default only for a concept without `roles`."""
     standardize: bool | None = None
     """Whether loud coordinates are scaled down for training. By default, except in a stream."""
-    control: bool = True
-    """Also trains it on shuffled labels, which doubles the cost."""
+    control: Annotated[
+        ControlTask | bool, PlainValidator(_control, json_schema_input_type=ControlTask | bool)
+    ] = True
+    """Also trains it on shuffled labels, or with `{by: COLUMN}` on a control task."""
+    codelength: bool | None = None
+    """Also gives the online code length, from ten more fits. By default only under `logistic`."""
     predictions: bool = False
     """Records its prediction for each held-out example."""
 
@@ -39,6 +61,15 @@ class TrainedProbe(Probe):
     def takes_bins(self) -> bool:
         """Whether it reads a continuous concept as its bins, and not as numbers."""
         return False
+
+    @property
+    def solver(self) -> Solver:
+        """Of a concept that has values. Numbers get a ridge regression."""
+        return "descent"
+
+    @property
+    def control_by(self) -> str | None:
+        return self.control.by if isinstance(self.control, ControlTask) else None
 
     @property
     def other_tasks(self) -> tuple[str, ...]:
@@ -68,14 +99,14 @@ class LinearProbe(TrainedProbe):
 
     type: Literal["linear"]
     """The kind of probe."""
-    fit: Literal["trained", "mean_difference"] = "trained"
-    """`mean_difference` trains nothing, and predicts the value whose mean is nearest."""
+    fit: Literal["trained", "logistic", "mean_difference"] = "trained"
+    """`trained` descends; `logistic` is convex; `mean_difference` takes the nearest mean."""
     svd_ranks: Sizes = ()
     """Ranks at which a classifier is also scored after a truncated SVD. A regression has none."""
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
-        idle = self.model_fields_set & {"bias", "standardize"}
+        idle = self.model_fields_set & {"bias", "standardize", "codelength"}
         if self.fit == "mean_difference" and idle:
             raise Invalid(f"`{min(idle)}` has no meaning for a mean difference", "remove it")
         return self
@@ -84,10 +115,36 @@ class LinearProbe(TrainedProbe):
     def takes_bins(self) -> bool:
         return self.fit == "mean_difference"
 
+    @property
+    def solver(self) -> Solver:
+        return "descent" if self.fit == "trained" else self.fit
+
     def refusal(self, concept: Concept) -> Refusal | None:
         if self.takes_bins and concept.lacks_bins:
             return "is continuous", BINS_HINT
         return None
+
+
+class MlpProbe(TrainedProbe):
+    """A classifier with one hidden layer, to show what a linear probe misses."""
+
+    has_subspace = False
+
+    type: Literal["mlp"]
+    """The kind of probe."""
+    hidden: Annotated[int, Field(ge=1, le=16_384)] = 256
+    """The rectified units of that layer."""
+
+    @property
+    def takes_bins(self) -> bool:
+        return True
+
+    @property
+    def solver(self) -> Solver:
+        return "mlp"
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        return ("is continuous", BINS_HINT) if concept.lacks_bins else None
 
 
 class TprProbe(TrainedProbe):

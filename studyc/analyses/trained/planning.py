@@ -9,19 +9,27 @@ from typing import TYPE_CHECKING, cast
 
 from studyc.core.plan import Export, Labels
 from studyc.core.sites import Site
+from studyc.data.splits import PARTS, Part
 from studyc.data.targets import Structure
 from studyc.planning.planner import Fit, Planner, ReadPoint, variant_label
 from studyc.spec.study import counterpart
+from studyc.steps.concept import StoreUnits
+from studyc.steps.feeds import Feed, TableFeed
 
+from .comparing import plan_differences
 from .methods.readout import ProbeDesign
 from .methods.rule import TrainingRule
+from .steps.baselines import Met
 from .steps.inspection import Compare, Embeddings
+from .steps.refitting import CrossValidate, Refit, SendOnline
 from .steps.scoring import Evaluate
 from .steps.training import Train
 from .thresholds import TrainedThresholds
 
 if TYPE_CHECKING:
     from .options import TprProbe, TrainedProbe
+
+_USUAL_FOLDS = 5
 
 
 def plan_probe(name: str, probe: TrainedProbe, planner: Planner) -> None:
@@ -33,6 +41,7 @@ def plan_probe(name: str, probe: TrainedProbe, planner: Planner) -> None:
             _plan_scores(target, cell.site, widths, labels)
             if widths:
                 _plan_inspection(target, cell.site, widths, labels)
+    plan_differences(name, planner)
 
 
 def fits_of(
@@ -64,9 +73,55 @@ class _Target:
     def about(self, site: Site, widths: dict[str, int]) -> Labels:
         return {**self.point.cell_labels(site, self.name, self.concept), **variant_label(widths)}
 
+    def feed(self, site: Site, part: Part, *, controlled: bool = False) -> Feed:
+        probe, feeds = self.probe, self.planner.feeds
+        by = probe.control_by if controlled else None
+        return feeds.of(self.point, site, self.concept, probe.takes_bins, part, None, by)
+
+    def refits(self, site: Site, widths: dict[str, int]) -> Iterator[Refit]:
+        planner, probe, task = self.planner, self.probe, self.point.task
+        if task in planner.streams:
+            return
+        shared = {"site": site, "design": self._design(widths), "seed": planner.study.seed}
+        shared |= {
+            "rule": self.thresholds.rule(TrainingRule),
+            "size": planner.size(self.point, site),
+        }
+        add, about = planner.draft.add, self.about(site, widths)
+        split, count = (
+            planner.study.tasks[task].split,
+            planner.datasets[task].units[self.concept].count,
+        )
+        is_small = count < self.thresholds.small_data and split.given is None and not widths
+        if folds := _USUAL_FOLDS * is_small if split.folds is None else split.folds:
+            feed = planner.feeds.of_every_part(self.point, site, self.concept, probe.takes_bins)
+            units = planner.units(task, self.concept)
+            yield add(CrossValidate, about, feed=feed, n_folds=folds, units=units, **shared)
+        wanted = probe.solver == "logistic" if probe.codelength is None else probe.codelength
+        if wanted and self.structure.fillers:
+            yield add(SendOnline, about, feed=self.feed(site, "train"), **shared)
+
+    def met(self, site: Site, tested: ReadPoint, columns: list[str]) -> Met | None:
+        """None unless both tasks have these columns."""
+        planner, tasks = self.planner, (self.point.task, tested.task)
+        datasets = [planner.datasets.get(task) for task in tasks]
+        if not (columns and all(d and d.columns.has(name) for d in datasets for name in columns)):
+            return None
+
+        def stored(task: str) -> StoreUnits:
+            about = {"task": task, "unit": f"the text of {' × '.join(columns)}"}
+            return planner.draft.share(
+                StoreUnits,
+                about,
+                lambda: {"codes": planner.datasets[task].columns.digests(columns)},
+            )
+
+        feeds = cast("tuple[TableFeed, ...]", tuple(self.feed(site, part) for part in PARTS[:2]))
+        return Met(feeds, *map(stored, tasks))
+
     def train(self, site: Site, widths: dict[str, int], *, shuffled: bool = False) -> Train:
         planner = self.planner
-        feed = partial(planner.feeds.of, self.point, site, self.concept, self.probe.takes_bins)
+        feed = partial(self.feed, site, controlled=shuffled)
         return planner.draft.add(
             Train,
             {**self.about(site, widths), **({"labels": "shuffled"} if shuffled else {})},
@@ -83,18 +138,21 @@ class _Target:
     def _design(self, widths: dict[str, int]) -> ProbeDesign:
         probe, structure = self.probe, self.structure
         roles, fillers = len(structure.roles), len(structure.fillers)
-        if probe.takes_bins:
+        if probe.solver == "mean_difference":
             return ProbeDesign("mean_difference", roles, fillers, bias=True)
         rows, columns = structure.grid or (1, roles)
         items = {"role_dim": roles, "row_dim": rows, "column_dim": columns, "filler_dim": fillers}
         in_stream = self.point.task in self.planner.streams
         return ProbeDesign(
-            "descent" if fillers else "ridge",
+            probe.solver if fillers else "ridge",
             roles,
             max(1, fillers),
-            bias=roles == 1 if probe.bias is None else probe.bias,
+            bias=(roles == 1 or not fillers or probe.solver != "descent")
+            if probe.bias is None
+            else probe.bias,
             standardize=not in_stream if probe.standardize is None else probe.standardize,
             embeddings={k.removesuffix("_dim"): (items[k], dim) for k, dim in widths.items()},
+            hidden=getattr(probe, "hidden", 0),
         )
 
 
@@ -110,18 +168,29 @@ def _plan_scores(target: _Target, site: Site, widths: dict[str, int], labels: La
             if is_transfer or own.task in planner.streams
             else planner.grouping(own.task, concept)
         )
+        # A control task's labels belong to the task that they were dealt in.
+        by = None if is_transfer else probe.control_by
+        controlled = probe.control and not (is_transfer and probe.control_by)
+        dataset = planner.datasets.get(own.task)
+        word = probe.control_by or (dataset and dataset.columns.sentences and "word")
+        unit = dataset.units[concept].column if dataset and is_transfer else None
         score = draft.add(
             Evaluate,
             {**about, "test_task": point.task} if is_transfer else about,
-            feed=planner.feeds.of(point, site, concept, probe.takes_bins, "test", own),
+            feed=planner.feeds.of(point, site, concept, probe.takes_bins, "test", own, by),
             site=site,
             probe=train,
-            control=target.train(site, widths, shuffled=True) if probe.control else None,
+            control=target.train(site, widths, shuffled=True) if controlled else None,
             structure=target.structure,
             tested=planner.structure(point.task, concept, binned=probe.takes_bins),
             svd_ranks=getattr(probe, "svd_ranks", ()),
             predictions=probe.predictions,
             caveat=cut if isinstance(cut, str) else None,
+            units=planner.units(point.task, concept) if dataset else None,
+            refits=() if is_transfer else tuple(target.refits(site, widths)),
+            lookup=target.met(site, point, [word] if word and target.structure.fillers else []),
+            met=target.met(site, point, unit.split(" × ") if unit else []),
+            has_control_task=by is not None,
         )
         draft.publish(score, {**labels, "test_task": point.task})
 

@@ -2,18 +2,19 @@
 
 from studyc.core.registry import Plugin
 
-from .options import LinearProbe, TprProbe
+from .distance import DistanceProbe
+from .options import LinearProbe, MlpProbe, TprProbe
 from .summary import summarise
 from .thresholds import TrainedThresholds
 
 PLUGIN = Plugin(
     __package__,
     main_table="scores",
-    probes=(LinearProbe, TprProbe),
+    probes=(LinearProbe, TprProbe, MlpProbe, DistanceProbe),
     thresholds=TrainedThresholds,
     views=("views.sql",),
     keys={"trained_probe": "trained_probes"},
-    figures=("figures",),
+    figures=("figures", "referee_figures"),
     section="trained.html",
     findings="trained_found.html",
     summary=summarise,

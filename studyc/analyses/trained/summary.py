@@ -11,7 +11,10 @@ SELECT subject, probe, layer, widths,
     nullif(test_task, task) AS "tested on",
     round(accuracy, 4) AS accuracy, round(majority_accuracy, 4) AS majority,
     round(control_accuracy, 4) AS control, round(r2, 4) AS r2, round(control_r2, 4) AS "control r2",
-    converged, reason
+    round(uuas, 4) AS uuas, printf('%.3f to %.3f', coalesce(accuracy_low, r2_low, uuas_low),
+        coalesce(accuracy_high, r2_high, uuas_high)) AS "95% interval",
+    round(auroc, 3) AS auroc, round(lookup_accuracy, 4) AS lookup,
+    round(selectivity, 4) AS selectivity, converged, reason
 FROM scores JOIN (SELECT trained_probe, subject, widths, featured FROM trained_summary)
     USING (trained_probe)
 {where} ORDER BY trained_probe, test_task <> task, test_task"""

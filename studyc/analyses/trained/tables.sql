@@ -1,9 +1,9 @@
--- Each linear or tensor-product probe that was trained: a cell at one point of its sweep.
+-- Each probe that was trained: a cell at one point of its sweep.
 CREATE TABLE history.trained_probes (
     run_id INTEGER,
     trained_probe INTEGER, -- Numbers the trained probes within a run; join on it.
     cell INTEGER,
-    type VARCHAR, -- linear or tpr.
+    type VARCHAR, -- linear, tpr, mlp or distance.
     role_dim INTEGER, -- The width of a role's embedding, in a bilinear probe.
     row_dim INTEGER, -- The width of a row's embedding, in a trilinear probe.
     column_dim INTEGER, -- The width of a column's embedding, in a trilinear probe.
@@ -20,14 +20,56 @@ CREATE TABLE history.scores (
     n_test BIGINT, -- Those that it is scored on.
     accuracy DOUBLE, -- The share that it reads correctly, averaged over roles.
     majority_accuracy DOUBLE, -- That of guessing each role's commonest filler in training.
-    control_accuracy DOUBLE, -- That of the same probe when the labels of every part are shuffled.
+    control_accuracy DOUBLE, -- That of the same probe when the labels of every part are shuffled, or on the control task.
     r2 DOUBLE, -- The share of a continuous concept's variance that it explains.
     control_r2 DOUBLE, -- The same with shuffled values.
-    n_repeats BIGINT, -- Test examples left out because training or validation had their activation.
+    n_repeats BIGINT, -- Test examples whose activation training or validation had. They are left out, unless the split is given.
     accuracy_with_repeats DOUBLE, -- Accuracy with those put back, as a split by sequence alone gives it.
     converged BOOLEAN, -- Validation stopped improving before the steps ran out. NULL in closed form.
     weights VARCHAR,
-    reason VARCHAR -- Why there is no score, or what to read it with.
+    reason VARCHAR, -- Why there is no score, or what to read it with.
+    n_units INTEGER, -- Independent units among the test examples.
+    accuracy_low DOUBLE, -- The lower end of the 95% interval of accuracy, over units.
+    accuracy_high DOUBLE, -- Its upper end.
+    r2_low DOUBLE, -- The lower end of the 95% interval of r2, over units.
+    r2_high DOUBLE, -- Its upper end.
+    balanced_accuracy DOUBLE, -- The mean over the test's values of the share that it reads correctly.
+    balanced_accuracy_low DOUBLE, -- The lower end of the 95% interval of balanced_accuracy, over units.
+    balanced_accuracy_high DOUBLE, -- Its upper end.
+    auroc DOUBLE, -- The area under the ROC curve; of more than two values, the mean of each against the rest.
+    auroc_low DOUBLE, -- The lower end of the 95% interval of auroc, over units.
+    auroc_high DOUBLE, -- Its upper end.
+    lookup_accuracy DOUBLE, -- That of giving each word, or each value of the control's column, its commonest label in training.
+    selectivity DOUBLE, -- accuracy less control_accuracy, where the control is a control task.
+    selectivity_low DOUBLE, -- The lower end of the 95% interval of selectivity, over units.
+    selectivity_high DOUBLE, -- Its upper end.
+    codelength DOUBLE, -- Bits to send the training labels with the online code.
+    compression DOUBLE, -- The uniform code's length over that.
+    uuas DOUBLE, -- The share of the parse trees' edges that a distance probe finds, without punctuation.
+    uuas_low DOUBLE, -- The lower end of the 95% interval of uuas, over units.
+    uuas_high DOUBLE, -- Its upper end.
+    neighbour_uuas DOUBLE, -- That of joining each word to the next.
+    spearman DOUBLE, -- The rank correlation of its distances with the trees', in sentences of 5 to 50 words.
+    spearman_low DOUBLE, -- The lower end of the 95% interval of spearman, over units.
+    spearman_high DOUBLE, -- Its upper end.
+    n_folds INTEGER, -- Folds of the cross-validation over all examples; NULL without one.
+    cv_accuracy DOUBLE, -- The accuracy over those folds.
+    cv_accuracy_low DOUBLE, -- The lower end of the 95% interval of cv_accuracy, over units.
+    cv_accuracy_high DOUBLE, -- Its upper end.
+    cv_r2 DOUBLE, -- R² over those folds.
+    cv_r2_low DOUBLE, -- The lower end of the 95% interval of cv_r2, over units.
+    cv_r2_high DOUBLE, -- Its upper end.
+    n_met_units INTEGER, -- Under test_on: the tested units that training or validation had too.
+    n_unmet INTEGER, -- Test examples of the other units.
+    unmet_accuracy DOUBLE, -- The accuracy on those alone.
+    unmet_accuracy_low DOUBLE, -- The lower end of the 95% interval of unmet_accuracy, over units.
+    unmet_accuracy_high DOUBLE, -- Its upper end.
+    unmet_auroc DOUBLE, -- The AUROC on those alone.
+    unmet_auroc_low DOUBLE, -- The lower end of the 95% interval of unmet_auroc, over units.
+    unmet_auroc_high DOUBLE, -- Its upper end.
+    unmet_r2 DOUBLE, -- R² on those alone.
+    unmet_r2_low DOUBLE, -- The lower end of the 95% interval of unmet_r2, over units.
+    unmet_r2_high DOUBLE -- Its upper end.
 );
 
 -- How each probe's training went.
@@ -39,7 +81,7 @@ CREATE TABLE history.trainings (
     best_step INTEGER, -- The step whose weights are kept.
     validation_loss DOUBLE, -- Their cross-entropy; a regression's squared error; a mean difference's error rate.
     converged BOOLEAN,
-    penalty DOUBLE, -- The one of ridge_penalties that a regression chose.
+    penalty DOUBLE, -- The one that a ridge or logistic regression chose; of several roles, the first's.
     mean_norm DOUBLE -- The mean length of a training activation: the unit of relative scales.
 );
 
@@ -52,7 +94,10 @@ CREATE TABLE history.role_scores (
     role_row INTEGER, -- Its row in the grid of roles, from 0. A plain list is one row.
     role_column INTEGER, -- Its column, from 0.
     accuracy DOUBLE, -- The share of this role's fillers that it reads correctly.
-    majority_accuracy DOUBLE -- That of guessing the role's commonest filler in training.
+    majority_accuracy DOUBLE, -- That of guessing the role's commonest filler in training.
+    r2 DOUBLE, -- The share of this coordinate's variance that it explains, for a vector.
+    r2_low DOUBLE, -- The lower end of the 95% interval of r2, over units.
+    r2_high DOUBLE -- Its upper end.
 );
 
 -- What a probe that asks for predictions reads from each test example.
@@ -174,4 +219,41 @@ CREATE TABLE history.singular_values (
     direction INTEGER,
     singular_value DOUBLE, -- Of the embedding as trained.
     of_unit_rows DOUBLE -- With each item scaled to length 1; all are 1 if the items are orthogonal.
+);
+
+-- How often each value of a concept with one role is read as each.
+CREATE TABLE history.confusions (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    value VARCHAR, -- The true value, as written.
+    predicted VARCHAR, -- The value that the probe reads.
+    value_order INTEGER, -- Sorts the true values.
+    predicted_order INTEGER, -- Sorts the predicted ones.
+    n_examples INTEGER -- Test examples.
+);
+
+-- Paired differences between probes of one task and concept. Of more than 30, each is compared with the one that validation chose for its probe, and those with each other.
+CREATE TABLE history.score_differences (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    other INTEGER, -- The trained_probe that it is compared with. Each pair stands in both orders.
+    score VARCHAR, -- accuracy, r2 or uuas.
+    difference DOUBLE, -- Its score less the other's, on the test examples that both have.
+    difference_low DOUBLE, -- The lower end of its 95% interval over units, not corrected for the number of pairs.
+    difference_high DOUBLE, -- The upper end.
+    n_examples INTEGER -- Those examples.
+);
+
+-- The true and the predicted edges of a few test sentences of a distance probe.
+CREATE TABLE history.parses (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_task VARCHAR,
+    example INTEGER, -- The row of the sentence's first word.
+    words VARCHAR[], -- The sentence.
+    first_word INTEGER, -- The edge's earlier end, from 1.
+    second_word INTEGER, -- Its later end.
+    is_true BOOLEAN, -- Whether the treebank has it.
+    is_predicted BOOLEAN -- Whether the probe's minimum spanning tree has it.
 );

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from studyc.spec.thresholds import Thresholds
+from studyc.spec.thresholds import Folds, Thresholds
 
 
 class TrainedThresholds(Thresholds):
@@ -28,5 +28,17 @@ class TrainedThresholds(Thresholds):
         float(f"{10 ** (quarters / 4):.2g}") for quarters in range(-24, 13)
     )
     """Those that cross-validation chooses among, as multiples of a coordinate's mean variance."""
+    logistic_penalties: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (
+        1,
+        0.1,
+        0.01,
+        0.001,
+        0.0001,
+    )
+    """Those of `fit: logistic`, on half the squared weights, beside the mean cross-entropy."""
+    penalty_folds: Folds = 3
+    """The folds of the training part that choose among those."""
+    small_data: NonNegativeInt = 300
+    """A concept with fewer units is also cross-validated, unless its split is `given`."""
     isomap_neighbours: PositiveInt = 16
     """Neighbours in the Isomap of roles."""

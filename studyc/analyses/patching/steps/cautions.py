@@ -12,7 +12,7 @@ _FEW_UNITS = 10
 
 
 def cautions_of(
-    row: Row, source: Source, estimated: str | None, fitted_at: str | None
+    row: Row, source: Source, estimated: str | None, fitted_at: str | None, dtype: str
 ) -> Iterator[str]:
     if not row["n_examples"]:
         yield "no pair of prompts can be matched at this position"
@@ -32,15 +32,17 @@ def cautions_of(
         yield "zero may be far from any natural activation, and break more than this site does"
     if row["measure"] == "kl" and row["significant"]:
         yield "a divergence is never negative, so any change at all is significant"
+    if dtype != "float32":
+        yield f"the model ran in {dtype}, whose rounding can hide small effects"
     if fitted_at:
         yield f"the probe was fitted at `{fitted_at}`"
     if estimated:
         yield estimated
 
 
-def agreement(checks: list[Row]) -> str:
+def agreement(checks: list[Row], measure: str) -> str:
     """Of first-order estimates with exact effects."""
-    if not (own := [row for row in checks if row["measure"] == checks[0]["measure"]]):
+    if not (own := [row for row in checks if row["measure"] == measure]):
         return "a first-order estimate, which was not checked"
     estimate, exact = (np.array([row[key] for row in own]) for key in ("estimate", "exact"))
     errors = np.abs(estimate - exact) / np.abs(exact).clip(min=1e-12)

@@ -76,6 +76,7 @@ class Search(Inputs):
     fitted_at: str | None
     """Where the probes were fitted, if that is not where they are used."""
     effect_level: float
+    dtype: str
 
 
 class Effects(Step):
@@ -132,7 +133,8 @@ class _Summed:
         swaps = self._means(there * (self.swapped - self.baseline)[:, None])
         steps = (step for shares in search.grid.layers for step in shares)
         paths = {row["path"] for step in steps for row in self.context.read(step).tables["_paths"]}
-        estimated = agreement(self.checks) if search.labels["method"] == "gradient" else None
+        approximate = search.grid.measures if search.labels["method"] == "gradient" else ()
+        estimated = {name: agreement(self.checks, name) for name in approximate}
         for column, (trial, position, measure) in enumerate(product(*map(range, shape))):
             shared, count = position * shape[2] + measure, int(effects.n_examples[column])
             row = self._labels(trial, position, measure) | self.positions[position]
@@ -146,7 +148,9 @@ class _Summed:
             if count:
                 row |= _figures(effects, column, baselines.mean[shared], row["measure"])
                 row["fraction"] = _fraction(row["effect"], swaps, shared)
-            notes = cautions_of(row, search.source, estimated, search.fitted_at)
+            notes = cautions_of(
+                row, search.source, estimated.get(row["measure"]), search.fitted_at, search.dtype
+            )
             yield row | {"caution": "; ".join(notes) or None}
 
     def example_rows(self) -> Iterator[Row]:

@@ -75,6 +75,7 @@ class _Finder:
 
 class Pairs(Step):
     kind = "pairs"
+    version = 2
 
     prompted: Prompted
     checkpoint: Checkpoint
@@ -100,7 +101,8 @@ class Pairs(Step):
             t.examples(context) for t in (self.prompted.recipients, self.prompted.donors)
         )
         kept = np.flatnonzero(context.read(self.keep).arrays["kept"])
-        chosen, pool = self._chosen(kept, context), np.intersect1d(kept, self.present)
+        pool = np.intersect1d(kept, self.present)
+        chosen = self._chosen(kept if self.source == "mean" else pool, context)
         donors = self._donors(chosen, pool)
         sources = pool if self.source == "mean" else donors[donors >= 0]
         lengths = {
@@ -150,10 +152,8 @@ class Pairs(Step):
 
     def _donors(self, chosen: Ints, pool: Ints) -> Ints:
         """-1 where there is none. A resample passes activations round one random ring."""
-        if self.source in ("mean", "zero"):
-            return chosen
         if self.source != "resample":
-            return np.where(np.isin(chosen, self.present), chosen, -1)
+            return chosen
         ring, following = random_stream(self.seed, "resample").permutation(pool), {}
         if len(ring) > 1 or self.has_counterfactual:
             following = dict(zip(ring.tolist(), np.roll(ring, 1).tolist(), strict=True))
@@ -178,7 +178,9 @@ class Pairs(Step):
         alike = number_distinct(
             frozenset((a.prompt, (b if is_patch else a).prompt)) for a, b in pairs
         )
-        return join_groups(self.units[chosen], alike)
+        examples = donors if self.source == "example" else [own[index] for index in chosen]
+        copies = number_distinct(example.prompt for example in examples)
+        return join_groups(join_groups(self.units[chosen], copies), alike)
 
     def _text(self, example: Encoded, span: range) -> str:
         start, decode = max(0, span.start - 1), tokenizer_for(self.checkpoint).decode
@@ -188,7 +190,9 @@ class Pairs(Step):
     def _why_empty(self, chosen: Ints, context: Context) -> str | None:
         steps = [self.keep, *([self.part.split] if self.part else [])]
         reason = next(filter(None, (context.read(step).reason for step in steps)), None)
-        return reason or (None if len(chosen) else "no example of the test part is kept")
+        return reason or (
+            None if len(chosen) else "no kept example has a partner, or is in the test part"
+        )
 
 
 def _pieces(example: Encoded) -> Pieces:

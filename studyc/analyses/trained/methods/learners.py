@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from studyc.core.arrays import LEFT_OUT, Ints
+from studyc.core.arrays import LEFT_OUT, Ints, deal_folds
 
+from .logistic import LogisticFit, fit_logistic
 from .readout import ProbeDesign, Readout
-from .ridge import fit_ridge
+from .ridge import RidgeFit, fit_ridge
 from .rule import TrainingRule
 
 LearnerState = tuple[Mapping[str, NDArray[Any]], dict[str, Any]]
@@ -89,6 +90,9 @@ class Descent(Learner):
     def _start(self, generator: torch.Generator) -> None:
         design, width = self.design, len(self.centre)
         shapes: dict[str, tuple[int, ...]] = {"weights": (design.roles, design.fillers, width)}
+        if design.hidden:
+            shapes = {"weights": (design.roles, design.fillers, design.hidden)}
+            shapes["hidden"] = (design.hidden, width + 1)
         if design.embeddings:
             bound = math.prod(dim for _, dim in design.embeddings.values())
             shapes = {"binding": (bound, width), **design.embeddings}
@@ -131,7 +135,7 @@ class Descent(Learner):
         spent = steps >= rule.max_steps or self._epochs == rule.max_epochs
         if steps % rule.validate_every and not epoch_ends and not spent:
             return
-        logits = self._logits(_effective(self.parameters), self._standard(x))
+        logits = self._logits(_effective(self.parameters), self._features(x))
         counted = y.T != LEFT_OUT
         logs = logits.log_softmax(dim=0).gather(0, y.T.clamp(min=0)[None])[0]
         loss = -(logs.where(counted, 0).sum() / counted.sum().clamp(min=1)).item()
@@ -173,11 +177,35 @@ class Descent(Learner):
         if self._best_loss < math.inf:
             self._best = {name: found[f"best {name}"] for name in self.parameters}
 
+    def _features(self, x: Tensor) -> Tensor:
+        return self._standard(x)
+
     def _logits(self, weights: Tensor, x: Tensor) -> Tensor:
         """(fillers, roles, examples): a softmax is slow along a short last axis."""
         flat = weights.transpose(0, 1).flatten(0, 1) @ x.T
         logits = flat.view(self.design.fillers, self.design.roles, len(x))
         return logits.add_(self.parameters["bias"].T[..., None]) if self.design.bias else logits
+
+
+class Perceptron(Descent):
+    """The same descent, with one hidden layer of rectified units. Its bias is the last column."""
+
+    def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
+        logits = self._logits(self.parameters["weights"], self._features(x))
+        logits.log_softmax(dim=0).gather(0, y.T[None]).mean().neg().backward()
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self._steps += 1
+
+    def readout(self) -> Readout:
+        best = {name: part.detach().cpu().numpy() for name, part in self._best.items()}
+        first = self._folded(self._best["hidden"][:, :-1], self._best["hidden"][:, -1], {})
+        hidden = {"hidden": first.weights, "hidden_bias": first.bias}
+        return Readout(best["weights"], best["bias"], hidden=hidden)
+
+    def _features(self, x: Tensor) -> Tensor:
+        hidden = self.parameters["hidden"]
+        return torch.relu(self._standard(x) @ hidden[:, :-1].T + hidden[:, -1])
 
 
 def _effective(parameters: dict[str, Tensor]) -> Tensor:
@@ -220,34 +248,75 @@ class MeanDifference(Learner):
         self._counts, self._sums = (torch.tensor(state[0][name]) for name in ("counts", "sums"))
 
 
-class Ridge(Learner):
-    """Least squares in closed form, with the penalty that cross-validation chooses."""
+class _Solved(Learner):
+    """Gathers the training examples, and solves for each role when the first epoch ends."""
 
     def _start(self, generator: torch.Generator) -> None:
         self._rows: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._rng = np.random.default_rng(generator.initial_seed())
 
     def learn(self, x: Tensor, y: Tensor, groups: Ints | None = None) -> None:
         if groups is None:
             groups = np.arange(len(x)) + sum(len(row[0]) for row in self._rows)
-        self._rows.append((self._standard(x).cpu(), y[:, 0].cpu(), torch.from_numpy(groups)))
+        self._rows.append((self._standard(x).cpu(), y.cpu(), torch.from_numpy(groups)))
 
     def validate(self, x: Tensor, y: Tensor, *, epoch_ends: bool) -> None:
-        if not epoch_ends:
-            return
-        inputs, numbers, groups = map(torch.cat, zip(*self._rows, strict=True))
-        self._rows.clear()
-        penalties, bias = self.rule.ridge_penalties, self.design.bias
-        fit = self._fit = fit_ridge(inputs.double(), numbers.double(), groups, penalties, bias=bias)
-        errors = self._standard(x).cpu().double() @ fit.weights + fit.offset - y[:, 0].cpu()
-        self.record = {"penalty": fit.penalty, "validation_loss": errors.square().mean().item()}
-        self.done = True
+        if epoch_ends:
+            inputs, values, groups = map(torch.cat, zip(*self._rows, strict=True))
+            self._rows.clear()
+            self._fits = [self._solve(inputs, own, groups) for own in values.T]
+            self.record["penalty"], self.done = self._fits[0].penalty, True
+            self.record["validation_loss"] = self._loss(self._standard(x).cpu(), y.cpu())
 
     def readout(self) -> Readout:
-        return self._folded(self._fit.weights[None, None], self._fit.offset.view(1, 1), {})
+        return self._folded(*self._stacked(), {})
+
+    def _stacked(self) -> tuple[Tensor, Tensor]:
+        weights = [fit.weights.view(self.design.fillers, -1) for fit in self._fits]
+        return torch.stack(weights), torch.stack([fit.offset.view(-1) for fit in self._fits])
+
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor) -> RidgeFit | LogisticFit:
+        raise NotImplementedError
+
+    def _loss(self, x: Tensor, y: Tensor) -> float:
+        raise NotImplementedError
+
+
+class Ridge(_Solved):
+    """Least squares in closed form, with the penalty that cross-validation chooses."""
+
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor) -> RidgeFit:
+        penalties = self.rule.ridge_penalties
+        return fit_ridge(x.double(), y.double(), groups, penalties, bias=self.design.bias)
+
+    def _loss(self, x: Tensor, y: Tensor) -> float:
+        weights, offsets = self._stacked()
+        return (x.double() @ weights[:, 0].T + offsets[:, 0] - y).square().mean().item()
+
+
+class Logistic(_Solved):
+    """The convex optimum, with the penalty that cross-validation chooses."""
+
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor) -> LogisticFit:
+        design, rule = self.design, self.rule
+        folds = torch.from_numpy(
+            deal_folds(groups.numpy(), rule.penalty_folds, self._rng, y.numpy())
+        )
+        fit = fit_logistic(x, y, design.fillers, folds, rule.logistic_penalties, bias=design.bias)
+        self.record["converged"] = fit.converged and self.record.get("converged", True)
+        return fit
+
+    def _loss(self, x: Tensor, y: Tensor) -> float:
+        weights, offsets = self._stacked()
+        logs = (torch.einsum("nd,rfd->nrf", x, weights) + offsets).log_softmax(-1)
+        logs = logs.gather(2, y[..., None]).flatten()
+        return -logs[logs.isfinite()].mean().nan_to_num().item()
 
 
 LEARNERS: dict[str, Callable[[ProbeDesign, TrainingRule, Tensor, int], Learner]] = {
     "descent": Descent,
     "mean_difference": MeanDifference,
     "ridge": Ridge,
+    "logistic": Logistic,
+    "mlp": Perceptron,
 }

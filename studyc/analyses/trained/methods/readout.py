@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from studyc.core.arrays import Floats, Floats32, Ints, ratio, span
 from studyc.core.featurizers import Subspace
 
-Solver = Literal["descent", "mean_difference", "ridge"]
+Solver = Literal["descent", "mean_difference", "ridge", "logistic", "mlp"]
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,16 @@ class ProbeDesign:
     standardize: bool = False
     embeddings: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """A TPR probe's (items, width) of `role`, or of `row` and `column`; then of `filler`."""
+    hidden: int = 0
+    """The units of an MLP probe."""
 
     def n_parameters(self, width: int, rank: int | None = None) -> int:
         """With `rank`, those of a linear probe's truncated SVD."""
         outputs = self.roles * self.fillers
         if rank is not None:
             count = rank * (width + outputs)
+        elif self.hidden:
+            count = self.hidden * (width + 1 + outputs)
         elif self.embeddings:
             shapes = self.embeddings.values()
             count = sum(map(math.prod, shapes)) + math.prod(dim for _, dim in shapes) * width
@@ -49,15 +53,20 @@ class Readout:
     """(roles, fillers)."""
     factors: Mapping[str, Floats32] = field(default_factory=dict)
     """A TPR probe's embeddings, and `binding`: M as (role width × filler width, width)."""
+    hidden: Mapping[str, Floats32] = field(default_factory=dict)
+    """An MLP probe's first layer, whose rectified output `weights` reads."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, NDArray[Any]]) -> "Readout":
         names = {"binding", "role", "row", "column", "filler"} & set(arrays)
-        return cls(arrays["weights"], arrays["bias"], {name: arrays[name] for name in names})
+        hidden = {name: arrays[name] for name in {"hidden", "hidden_bias"} & set(arrays)}
+        return cls(
+            arrays["weights"], arrays["bias"], {name: arrays[name] for name in names}, hidden
+        )
 
     @property
     def arrays(self) -> dict[str, Floats32]:
-        return {"weights": self.weights, "bias": self.bias, **self.factors}
+        return {"weights": self.weights, "bias": self.bias, **self.factors, **self.hidden}
 
     @property
     def role_embeddings(self) -> Floats:
@@ -67,6 +76,8 @@ class Readout:
 
     def __call__(self, x: Floats32) -> Floats32:
         """Logits, or a regression's numbers: (examples, roles, fillers)."""
+        if self.hidden:
+            x = np.maximum(x @ self.hidden["hidden"].T + self.hidden["hidden_bias"], 0)
         flat = x @ self.weights.reshape(-1, self.weights.shape[-1]).T
         return np.asarray(flat.reshape(len(x), *self.bias.shape) + self.bias)
 

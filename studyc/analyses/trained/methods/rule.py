@@ -14,3 +14,5 @@ class TrainingRule:
     max_epochs: int | None
     max_steps: int
     ridge_penalties: tuple[float, ...]
+    logistic_penalties: tuple[float, ...]
+    penalty_folds: int

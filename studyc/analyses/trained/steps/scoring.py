@@ -5,21 +5,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, Floats32, Ints, leading_axes
 from studyc.core.plan import Export
 from studyc.core.steps import Artifact, Context, Row, Step
 from studyc.data.targets import Structure
 from studyc.errors import listing
+from studyc.steps.concept import StoreUnits
 from studyc.steps.feeds import FedStep, Sample, StreamFeed
 
 from ..methods.geometry import principal_components
+from ..methods.scores import accuracy_of, auroc_of, balanced_accuracy_of, explained, mean_of, r2_of
+from .baselines import Met
+from .refitting import Refit, columns_of, units_of
 from .training import Train
 
 
 class Evaluate(FedStep):
     kind = "score"
-    version = 3
+    version = 4
 
     probe: Train
     control: Train | None
@@ -29,6 +34,13 @@ class Evaluate(FedStep):
     svd_ranks: tuple[int, ...]
     predictions: bool
     caveat: str | None
+    units: StoreUnits | None
+    refits: tuple[Refit, ...]
+    lookup: Met | None
+    """By the type of each example, such as its word."""
+    met: Met | None
+    """Under transfer, by the concept's unit."""
+    has_control_task: bool
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
@@ -59,9 +71,11 @@ class _Tally:
         self.probe, self.control = step.probe.featurizer(context), None
         if step.control is not None and context.read(step.control).reason is None:
             self.control = step.control.featurizer(context)
-        self.width = self.probe.weights.shape[-1]
+        self.width, self.context = len(self.trained.arrays["centre"]), context
         self.tables: dict[str, list[Row]] = {"predictions": []}
-        self.n_test = self.n_repeats = 0
+        self.n_test = self.n_repeats = self.n_kept_repeats = 0
+        self.parts: dict[str, list[Any]] = defaultdict(list)
+        """For each test example: its `units`, its `examples`, and its `outcomes`, as a score."""
         self.caution = step.feed.caution(context)
 
     def artifact(self) -> Artifact:
@@ -72,53 +86,81 @@ class _Tally:
             "n_parameters": self.step.probe.design.n_parameters(self.width),
             "n_train": training["n_train"],
             "n_test": self.n_test,
-            "n_repeats": self.n_repeats,
+            "n_repeats": self.n_repeats + self.n_kept_repeats,
             "converged": training.get("converged"),
             "weights": self.file,
         }
-        row |= self._scores()
+        arrays = {name: np.concatenate(parts) for name, parts in self.parts.items()}
+        row |= self._scores(arrays) | {"n_units": len(np.unique(arrays["units"]))}
+        for refit in self.step.refits:
+            row |= self.context.read(refit).row("_scores")
         reasons = row.get("reason"), self.step.caveat, self.caution
         row["reason"] = "; ".join(filter(None, reasons)) or None
-        return Artifact(tables=self.tables | {"scores": [row]})
+        return Artifact(arrays, self.tables | {"scores": [row]})
 
-    def _count(self, sample: Sample) -> None:
+    def _count(self, sample: Sample) -> Ints:
+        """Gives the units of its fresh examples."""
+        units = units_of(sample, self.step.units, self.context)[sample.fresh]
+        places = self.n_test + np.arange(len(units))
+        if sample.members is None:  # a stream's sequences go on from those of the last sample
+            units = units + self.n_test + self.n_repeats
+        self.parts["units"].append(units)
+        self.parts["examples"].append(
+            places if sample.members is None else sample.examples[sample.fresh]
+        )
+        self.n_kept_repeats += sample.n_kept_repeats
         self.n_test += int(sample.fresh.sum())
         self.n_repeats += int((~sample.fresh).sum())
+        return np.asarray(units)
 
-    def _scores(self) -> Row:
+    def _unmet(self, sample: Sample, units: Ints) -> tuple[NDArray[np.bool_], Row]:
+        """Under transfer, the fresh examples whose unit training has not met, and their counts."""
+        if self.step.met is None or sample.members is None:
+            return np.zeros(len(units), dtype=bool), {}
+        met = self.step.met.among(sample.members[sample.fresh], self.context)
+        return ~met, {"n_met_units": len(np.unique(units[met])), "n_unmet": int((~met).sum())}
+
+    def _scores(self, arrays: dict[str, Any]) -> Row:
         raise NotImplementedError
 
 
 class _Regression(_Tally):
     def add(self, x: Floats32, sample: Sample) -> None:
         """A table's test examples come in one sample."""
-        self._count(sample)
-        x, actual = x[sample.fresh], sample.values[sample.fresh, 0]
-        predicted = self.probe(x)[:, 0, 0]
-        self.found = {"r2": _r2(actual, predicted)}
+        units, structure = self._count(sample), self.step.structure
+        x, actual = x[sample.fresh], sample.values[sample.fresh]
+        predicted = self.probe(x)[..., 0].astype(float)
+        unmet, self.found = self._unmet(sample, units)
+        self.found |= columns_of("r2", r2_of(actual, predicted, units))
+        self.found |= columns_of("unmet_r2", r2_of(actual[unmet], predicted[unmet], units[unmet]))
+        if (parts := explained(actual, predicted)) is not None:
+            self.parts["outcomes"].append(parts.mean(axis=1))
+            self.tables["role_scores"] = [
+                place | columns_of("r2", r2_of(actual[:, [i]], predicted[:, [i]], units))
+                for i, place in enumerate(structure.places if structure.roles[1:] else ())
+            ]
         if self.control is not None:
-            shuffled = sample.shuffled[sample.fresh, 0]
-            self.found["control_r2"] = _r2(shuffled, self.control(x)[:, 0, 0])
+            control = explained(
+                sample.shuffled[sample.fresh], self.control(x)[..., 0].astype(float)
+            )
+            self.found["control_r2"] = None if control is None else control.mean()
         if self.step.predictions:
             self.tables["predictions"] = [
-                {"example": example, "number": number, "predicted_number": guess}
-                for example, number, guess in zip(
+                {
+                    "example": example,
+                    "role": role or None,
+                    "number": number,
+                    "predicted_number": guess,
+                }
+                for example, *pair in zip(
                     sample.examples[sample.fresh], actual, predicted, strict=True
                 )
+                for role, number, guess in zip(structure.roles, *pair, strict=True)
             ]
 
-    def _scores(self) -> Row:
-        return self.found | (
-            {}
-            if self.found["r2"] is not None
-            else {"reason": "the test examples all have one value"}
-        )
-
-
-def _r2(actual: Any, predicted: Any) -> float | None:
-    if not len(actual) or not np.ptp(actual):
-        return None
-    return float(1 - np.mean((actual - predicted) ** 2) / actual.var())
+    def _scores(self, arrays: dict[str, Any]) -> Row:
+        constant = {"reason": "the test examples all have one value"}
+        return self.found | ({} if "r2" in self.found else constant)
 
 
 class _Classification(_Tally):
@@ -132,16 +174,29 @@ class _Classification(_Tally):
         self.hits: dict[str | int, Any] = defaultdict(int)
         """For each guesser, the examples that it gets right in each role."""
         self.untested = self.counts.sum(0) > 0
+        self.found: Row = {}
+        self.notes: list[str] = []
 
     def add(self, x: Floats32, sample: Sample) -> None:
-        self._count(sample)
-        actual, fresh = self.as_trained[sample.values], sample.fresh
-        predicted = self.probe(x).argmax(-1)
+        units, logits = self._count(sample), self.probe(x)
+        actual, fresh, predicted = self.as_trained[sample.values], sample.fresh, logits.argmax(-1)
         taught = (actual != LEFT_OUT) & (self.counts[np.arange(len(self.counts)), actual] > 0)
         right = {"probe": predicted == actual, "taught": taught}
         right["majority"] = self.counts.argmax(-1) == actual
         if self.control is not None:
             right["control"] = self.control(x).argmax(-1) == self.as_trained[sample.shuffled]
+        if self.step.lookup is not None and sample.members is not None:
+            right["lookup"] = self.step.lookup.lookup(sample.members, self.context) == actual
+        self.parts["outcomes"].append(hits := right["probe"][fresh].mean(axis=1))
+        if sample.members is not None and fresh.any():  # a table's come in one sample
+            unmet, self.found = self._unmet(sample, units)
+            if unmet.any():
+                self.found |= columns_of("unmet_accuracy", accuracy_of(hits[unmet], units[unmet]))
+            if self.step.has_control_task and "control" in right:
+                gains = hits - right["control"][fresh].mean(axis=1)
+                self.found |= columns_of("selectivity", mean_of(gains, units))
+            if actual.shape[1] == 1:
+                self._add_classes(sample.values[fresh, 0], logits[fresh, 0], units, unmet)
         for name, each in right.items():
             self.hits[name] += each[fresh].sum(0)
         self.untested[actual[fresh][taught[fresh]]] = False
@@ -157,6 +212,33 @@ class _Classification(_Tally):
             ]
         if self.probe.factors and "bindings" not in self.tables and fresh.any():
             self.tables["bindings"] = self._bindings(x, sample, predicted)
+
+    def _add_classes(
+        self, tested: Ints, logits: Floats32, units: Ints, unmet: NDArray[np.bool_]
+    ) -> None:
+        """Of a concept with one role. `tested` are its values as the tested task numbers them."""
+        actual, predicted, step = self.as_trained[tested], logits.argmax(-1), self.step
+        apart = np.where(actual == LEFT_OUT, -1 - tested, actual)
+        self.found |= columns_of("balanced_accuracy", balanced_accuracy_of(apart, predicted, units))
+        self.found |= columns_of("auroc", auroc := auroc_of(actual, logits, units))
+        if unmet.any():
+            self.found |= columns_of(
+                "unmet_auroc", auroc_of(actual[unmet], logits[unmet], units[unmet])
+            )
+        pairs, counts = np.unique(np.column_stack([tested, predicted]), axis=0, return_counts=True)
+        self.tables["confusions"] = [
+            {"value": step.tested.fillers[a], "predicted": step.structure.fillers[p]}
+            | {"value_order": a, "predicted_order": p, "n_examples": count}
+            for (a, p), count in zip(pairs, counts, strict=True)
+        ]
+        if len(set(predicted)) == 1 < len(set(tested)):
+            self.notes.append(
+                f"it predicts `{step.structure.fillers[predicted[0]]}` for every example"
+            )
+        if auroc and auroc.high is not None and auroc.high < 0.5:
+            self.notes.append(
+                f"its AUROC of {auroc.value:.2f} is under chance, so it ranks the wrong way round"
+            )
 
     def _bindings(self, x: Floats32, sample: Sample, predicted: Ints) -> list[Row]:
         """Of the first test example, or of a position in the middle of the first sequence."""
@@ -185,7 +267,7 @@ class _Classification(_Tally):
             for role, a, p in zip(own.roles, actual, predicted, strict=True)
         ]
 
-    def _scores(self) -> Row:
+    def _scores(self, arrays: dict[str, Any]) -> Row:
         shares = {name: hits / self.n_test for name, hits in self.hits.items()}
         design = self.step.probe.design
         self.tables["truncations"] = [
@@ -199,13 +281,21 @@ class _Classification(_Tally):
                 for i, place in enumerate(self.step.structure.places)
             ]
         with_repeats = (self.hits["probe"] + self.hits["repeats"]) / (self.n_test + self.n_repeats)
-        return {
-            "accuracy": shares["probe"].mean(),
-            "accuracy_with_repeats": with_repeats.mean(),
-            "majority_accuracy": shares["majority"].mean(),
-            "control_accuracy": None if self.control is None else shares["control"].mean(),
-            "reason": self._caveat(untaught=1 - shares["taught"].mean()),
-        }
+        if met := self.found.get("n_met_units"):
+            self.notes.append(f"training met {met:,} of the units that it is tested on")
+        notes = filter(None, (self._caveat(untaught=1 - shares["taught"].mean()), *self.notes))
+        return (
+            self.found
+            | columns_of("accuracy", accuracy_of(arrays["outcomes"], arrays["units"]))
+            | {
+                "accuracy": shares["probe"].mean(),
+                "lookup_accuracy": shares["lookup"].mean() if "lookup" in shares else None,
+                "accuracy_with_repeats": with_repeats.mean(),
+                "majority_accuracy": shares["majority"].mean(),
+                "control_accuracy": None if self.control is None else shares["control"].mean(),
+                "reason": "; ".join(notes) or None,
+            }
+        )
 
     def _caveat(self, untaught: float) -> str | None:
         if untaught:

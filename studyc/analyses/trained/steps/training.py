@@ -48,13 +48,15 @@ class Train(FedStep, Fitted):
     def cost(self, examples: int, width: int) -> Cost:
         design = self.design
         own, effective = 4 * design.n_parameters(width), 4 * design.roles * design.fillers * width
+        gathered = 12 * examples * width * (design.fit == "logistic")
         if isinstance(self.feed, StreamFeed):
             stream = self.feed.stream
             examples = (stream.sizes["validation"] + 2 * self.rule.batch_size) * stream.length
         return Cost(
-            (effective + own * bool(design.embeddings)) * (1 if self.shuffled else 2),
+            (effective + own * bool(design.embeddings or design.hidden))
+            * (1 if self.shuffled else 2),
             # With its gradient, two moments and its best copy.
-            memory={self: 5 * own, self.site: 8 * examples * width},
+            memory={self: 5 * own + gathered, self.site: 8 * examples * width},
         )
 
 
@@ -134,7 +136,7 @@ class _Run:
         x, y = self._read(sample, {step.site for step in due})
         for step in due:
             learner = self.learners[step]
-            held_y = self.taught_y if step.design.fit == "descent" else self.held_y
+            held_y = self.taught_y if step.design.fit in ("descent", "mlp") else self.held_y
             learner.learn(x[step.site], y[step.shuffled], sample.groups)
             learner.validate(self.held_x[step.site], held_y[step.shuffled], epoch_ends=epoch_ends)
             self.reached[step] = place[0], place[1] + 1

@@ -1,0 +1,1 @@
+"""Principal components: the directions in which activations vary most, found without labels."""

@@ -1,0 +1,15 @@
+"""All that principal components add to studyc."""
+
+from studyc.core.registry import Plugin
+
+from .options import COORDINATES, PcaProbe
+
+PLUGIN = Plugin(
+    __package__,
+    main_table="components",
+    probes=(PcaProbe,),
+    limits=(COORDINATES,),
+    figures=("figures",),
+    section="components.html",
+    order=25,
+)

@@ -1,0 +1,73 @@
+"""Paired differences between trained probes of one concept, on their shared test examples."""
+
+from collections import defaultdict
+from itertools import combinations
+
+import numpy as np
+
+from studyc.core.steps import Artifact, Context, Inputs, Row, Step
+
+from ..methods.scores import mean_of
+
+_ALL_PAIRS_UP_TO = 30
+_SCORES = ("accuracy", "r2", "uuas")
+
+
+class Scored(Inputs):
+    number: int
+    series: int
+    """Numbers those among which validation chooses: the probes of one name and read point."""
+    trained: Step
+    score: Step
+
+
+class Differences(Step):
+    """Of all pairs if they are few. Else of each with its series' best, and among those best."""
+
+    kind = "differences"
+
+    probes: tuple[Scored, ...]
+
+    def compute(self, context: Context) -> Artifact:
+        alike: dict[str, list[Scored]] = defaultdict(list)
+        for each in self.probes:
+            if "outcomes" in (artifact := context.read(each.score)).arrays:
+                alike[next(name for name in _SCORES if name in artifact.row("scores"))].append(each)
+        rows = [
+            row | {"score": name}
+            for name, own in alike.items()
+            for pair in _pairs(own, context)
+            for row in _compared(*pair, context)
+        ]
+        return Artifact(tables={"score_differences": rows})
+
+
+def _pairs(probes: list[Scored], context: Context) -> list[tuple[Scored, Scored]]:
+    if len(probes) <= _ALL_PAIRS_UP_TO:
+        return list(combinations(probes, 2))
+    best: dict[int, Scored] = {}
+    for each in sorted(
+        probes, key=lambda p: context.read(p.trained).row("trainings")["validation_loss"]
+    ):
+        best.setdefault(each.series, each)
+    own = [(best[each.series], each) for each in probes if best[each.series] is not each]
+    return [*own, *combinations(best.values(), 2)]
+
+
+def _compared(first: Scored, second: Scored, context: Context) -> list[Row]:
+    """A row in each direction."""
+    a, b = (dict(context.read(each.score).arrays) for each in (first, second))
+    _, own, other = np.intersect1d(a["examples"], b["examples"], return_indices=True)
+    if not len(own):
+        return []
+    value, low, high = mean_of(a["outcomes"][own] - b["outcomes"][other], a["units"][own])
+    ends = (
+        ((low, high), (-high, -low)) if low is not None and high is not None else ((None,) * 2,) * 2
+    )
+    return [
+        {"trained_probe": one.number, "other": another.number, "difference": sign * value + 0.0}
+        | {"difference_low": lower, "difference_high": upper, "n_examples": len(own)}
+        for one, another, sign, (lower, upper) in zip(
+            (first, second), (second, first), (1, -1), ends, strict=True
+        )
+    ]

@@ -1,0 +1,82 @@
+"""The scores that need a probe to be fitted again: over folds, and the online code length."""
+
+from typing import Any
+
+import numpy as np
+
+from studyc.core.arrays import Floats32, random_stream
+from studyc.core.steps import Artifact, Context, Cost, Row
+from studyc.steps.concept import StoreUnits
+from studyc.steps.feeds import FedStep, Sample
+
+from ..methods.readout import ProbeDesign
+from ..methods.rule import TrainingRule
+from ..methods.scores import Estimate, accuracy_of, r2_of
+
+
+class Refit(FedStep):
+    """Its artifact has a row of `_scores`, which the probe's own scores take in."""
+
+    design: ProbeDesign
+    rule: TrainingRule
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        if self.feed.why_empty(context):
+            return Artifact()
+        sample = next(self.feed.samples(context))
+        assert sample.groups is not None
+        if len(np.unique(sample.groups)) < 3 or (sample.values == sample.values[0]).all():
+            return Artifact()
+        x = sample.read({self.site})[self.site].numpy()
+        return Artifact(tables={"_scores": [self.scores(x, sample, sample.groups, context)]})
+
+    def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
+        raise NotImplementedError
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(memory={self.site: 24 * examples * width})
+
+
+class CrossValidate(Refit):
+    kind = "cross_validate"
+
+    n_folds: int
+    units: StoreUnits | None
+
+    def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
+        from ..methods.folds import out_of_fold
+
+        y, rng = sample.values, random_stream(self.seed, "folds")
+        outputs, count = np.empty((len(y), self.design.roles, self.design.fillers)), 0
+        for own, found in out_of_fold(self.design, self.rule, x, y, groups, self.n_folds, rng):
+            outputs[own], count = found, count + 1
+            context.advance(0)
+        units = units_of(sample, self.units, context)
+        if self.design.fit == "ridge":
+            return {"n_folds": count} | columns_of("cv_r2", r2_of(y, outputs[..., 0], units))
+        hits = (outputs.argmax(-1) == y).mean(axis=1)
+        return {"n_folds": count} | columns_of("cv_accuracy", accuracy_of(hits, units))
+
+
+class SendOnline(Refit):
+    kind = "code_length"
+
+    def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
+        from ..methods.folds import code_length
+
+        rng = random_stream(self.seed, "code")
+        bits = code_length(self.design, self.rule, x, sample.values, groups, rng)
+        uniform = sample.values.size * np.log2(self.design.fillers)
+        return {"codelength": bits, "compression": uniform / bits}
+
+
+def units_of(sample: Sample, units: StoreUnits | None, context: Context) -> Any:
+    """The concept's, or else the split's groups. A stream's are this sample's sequences."""
+    if sample.members is None:
+        return np.cumsum(sample.examples == 1)
+    return sample.groups if units is None else context.read(units).arrays["units"][sample.members]
+
+
+def columns_of(name: str, estimate: Estimate | None) -> Row:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False))
