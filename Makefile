@@ -31,6 +31,7 @@ bench: setup .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.sweep_speed
 	$(BIN)/python -m benchmarks.word_speed
 	$(BIN)/python -m benchmarks.patch_memory
+	$(BIN)/python -m benchmarks.logistic_speed
 	$(BIN)/python -m benchmarks.cluster_speed
 
 faults: setup

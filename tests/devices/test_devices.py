@@ -75,7 +75,9 @@ def test_a_learner_fits_and_resumes_there(device, fit):
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(60, 5, generator=generator)
     y = x[:, :1] if fit == "ridge" else (x[:, :1] > 0).long()
-    design = ProbeDesign(fit, 1, 1 if fit == "ridge" else 2, bias=True, standardize=True)
+    design = ProbeDesign(
+        fit, 1, 1 if fit == "ridge" else 2, bias=True, standardize=True, hidden=4 * (fit == "mlp")
+    )
 
     def weights(place):
         def start():

@@ -43,12 +43,12 @@ EDITS = [
     ("Model.source", "models.gpt.source", "deeper.ckpt", "legal_moves train"),
     ("Model.activations", "models.stored.activations", "copy.npz", ""),
     ("Model.activations", "models.stored.activations", "other.npz", "import"),
-    ("Model.layers", "models.built.layers", [0, 1], "average capture"),
+    ("Model.layers", "models.built.layers", [0, 1], "average capture differences"),
     ("Model.dtype", "models.built.dtype", "float32", ""),
     ("Model.dtype", "models.built.dtype", "bfloat16", "capture grade"),
     ("Model.bos", "models.built.bos", False, "tokenize"),
     ("Model.untrained", "models.built.untrained", True, "capture grade"),
-    ("Model.tasks", "models.code.tasks", ["listed", "more"], "synthesize"),
+    ("Model.tasks", "models.code.tasks", ["listed", "more"], "differences synthesize"),
     ("Synthetic.concept", "models.code.synthetic.concept", "v", "synthesize"),
     ("Synthetic.width", "models.code.synthetic.width", 9, "synthesize"),
     ("Task.constants", READ + "constants.letter", "b", "tokenize"),
@@ -66,8 +66,8 @@ EDITS = [
     ("Task.keep", READ + "keep", "all", "keep"),
     ("Task.single_token", READ + "single_token", True, "keep"),
     ("Task.read_at", READ + "read_at", "field:u", "capture split"),
-    ("Task.unit", READ + "unit", "v", "pairs score units"),
-    ("Concept.unit", READ + "concepts.u.unit", "v", "score units"),
+    ("Task.unit", READ + "unit", "v", "pairs units"),
+    ("Concept.unit", READ + "concepts.u.unit", "v", "units"),
     ("Task.include", READ + "include", "changed.yaml", "concept"),
     ("Task.thresholds", TABLE + "thresholds.evidence_bar", 9, "shape"),
     ("Examples.grid", READ + "examples.grid.v", [0, 1, 2, 3, 4], ""),
@@ -111,7 +111,7 @@ EDITS = [
     ("Concept.value", READ + "concepts.half", "u % 2", "concept"),
     ("Concept.joint", READ + "concepts.both.joint", ["v", "half"], "concept"),
     ("Concept.roles", READ + "concepts.pair.roles", ["v", "u"], "values"),
-    ("Concept.kind", "tasks.listed.concepts.v.kind", "continuous", "values"),
+    ("Concept.kind", "tasks.listed.concepts.v.kind", "continuous", "units values"),
     ("Concept.bins", TABLE + "concepts.mass.bins", [0, 2, 3], "concept"),
     ("Concept.order", TABLE + "concepts.word.order", ["b", "a"], "concept"),
     (
@@ -123,7 +123,7 @@ EDITS = [
     ("Concept.periods", READ + "concepts.u.periods", [5], "shape strict_shape"),
     ("Concept.tags", READ + "concepts.u.tags", ["digit"], ""),
     ("CentroidProbe.models", "probes.geometry.models", ["built"], "discoveries verdicts"),
-    ("LinearProbe.tasks", "probes.baseline.tasks", ["listed", "more"], "-"),
+    ("LinearProbe.tasks", "probes.baseline.tasks", ["listed", "more"], "differences"),
     ("CentroidProbe.layers", "probes.geometry.layers", [0], "discoveries verdicts"),
     (
         "CentroidProbe.concepts",
@@ -143,17 +143,26 @@ EDITS = [
     ("CentroidProbe.intervene_on", "probes.geometry.intervene_on", ["u"], "verdicts"),
     ("CentroidProbe.diagnostics", "probes.geometry.diagnostics", False, "-"),
     ("LinearProbe.test_on", "probes.linear.test_on", [], "-"),
-    ("LinearProbe.bias", "probes.linear.bias", True, "train"),
-    ("LinearProbe.standardize", "probes.linear.standardize", False, "train"),
+    ("LinearProbe.bias", "probes.linear.bias", True, "cross_validate train"),
+    ("LinearProbe.standardize", "probes.linear.standardize", False, "cross_validate train"),
     ("LinearProbe.control", "probes.linear.control", False, "score"),
     ("LinearProbe.predictions", "probes.linear.predictions", True, "score"),
-    ("LinearProbe.fit", "probes.linear.fit", "mean_difference", "train"),
+    ("LinearProbe.fit", "probes.linear.fit", "mean_difference", "cross_validate train"),
     ("LinearProbe.svd_ranks", "probes.linear.svd_ranks", [1], "score"),
     ("TprProbe.role_dim", "probes.tpr.role_dim", [1], "train"),
     ("TprProbe.row_dim", "probes.board.row_dim", 3, "train"),
     ("TprProbe.column_dim", "probes.board.column_dim", 3, "train"),
     ("TprProbe.filler_dim", "probes.tpr.filler_dim", 2, "train"),
     ("TprProbe.compare_to", "probes.tpr.compare_to", None, "-"),
+    ("Examples.first", READ + "examples.first", 60, "concept tokenize units values"),
+    ("Split.given", "tasks.keyed.split.given", "'test' if note == 'a' else 'train'", "split"),
+    ("Split.folds", READ + "split.folds", 3, "cross_validate"),
+    ("Concept.vector", "tasks.listed.concepts.point", {"vector": ["u", "v"]}, "differences values"),
+    ("LinearProbe.codelength", "probes.linear.codelength", True, "code_length"),
+    ("ControlTask.by", "probes.chat.control", {"by": "text"}, "units values"),
+    ("MlpProbe.hidden", "probes.deep.hidden", 3, "cross_validate train"),
+    ("PcaProbe.rank", "probes.spread.rank", 3, "components"),
+    ("DistanceProbe.rank", "probes.syntax.rank", 3, "fit_distances"),
     ("Study.question", "question", "Why?", ""),
     ("Task.foil", CONTRASTED + "foil", "'a9'", "tokenize"),
     ("Counterfactual.set", CONTRASTED + "counterfactuals.next.set", {"u": 5}, "tokenize"),
@@ -163,7 +172,7 @@ EDITS = [
     ("LensProbe.top", "probes.lens.top", 2, "lens"),
     ("PatchIntervention.counterfactual", PATCH + "from", "other", "pairs"),
     ("PatchIntervention.restore", PATCH + "restore", True, "pairs"),
-    ("PatchIntervention.together", PATCH + "together", [{"layer": 1, "site": "mlp"}], "replace"),
+    ("PatchIntervention.together", ABLATE + "together", [{"layer": 1, "site": "mlp"}], "average"),
     ("Member.layer", ABLATE + "together", [{"layer": 1}], ""),
     ("Member.layer", ABLATE + "together", [{"site": "embeddings"}], "average"),
     ("Member.site", ABLATE + "together", [{"layer": 1, "site": "mlp"}], "average"),
@@ -231,10 +240,11 @@ THRESHOLDS = {
     "mahalanobis strict_causal_use strict_ownership": "interval_level",
     "": "concept_resamples retention_min_change other_fdrs delta_margin strict_leak_margin",
     "floors": "other_floors",
-    "train": (
+    "cross_validate train": (
         "learning_rate weight_decay batch_size validate_every patience min_improvement max_epochs "
         "max_steps ridge_penalties logistic_penalties penalty_folds"
     ),
+    "score": "small_data",
     "effects": "effect_level",
     "largest": "gradient_checks",
     "embeddings": "isomap_neighbours",
@@ -285,6 +295,12 @@ def world(tmp_path_factory, built_model):
     study["models"]["gpt"]["layers"] = [0, 1]
     study["interventions"]["squares"] = {"probes": ["board"], "layers": [1]}
     study["interventions"]["inside"] = {"type": "ablate", "tasks": ["read"], "through": "linear"}
+    words = [{"sentence": n, "id": 1, "head": 0, "upos": "X", "form": "a"} for n in range(9)]
+    study["tasks"]["words"] = {"examples": {"rows": words}, "prompt": "{sentence}"}
+    study["models"]["patched"]["tasks"].append("words")
+    study["probes"]["syntax"] = {"type": "distance", "tasks": ["words"]}
+    study["probes"]["deep"] = {"type": "mlp", "tasks": ["chat"]}
+    study["probes"]["spread"] = {"type": "pca", "tasks": ["words"]}
     study["thresholds"]["max_epochs"] = 2
     return folder, study, set(keys_of(write_study(folder, study)).values())
 
@@ -339,7 +355,8 @@ def test_a_field_moves_the_keys_that_read_it(world, field, path, value, kinds):
 def test_a_threshold_moves_the_keys_that_read_it(world, name):
     [kinds] = [kinds for kinds, names in THRESHOLDS.items() if name in names.split()]
     value = getattr(thresholds_model()(**world[1]["thresholds"]), name)
-    assert first_to_move(world, f"thresholds.{name}", another(value)) == set(kinds.split())
+    value = 0 if name == "small_data" else another(value)
+    assert first_to_move(world, f"thresholds.{name}", value) == set(kinds.split())
 
 
 def test_a_revision_moves_the_keys_when_it_names_another_commit(world, tmp_path, monkeypatch):

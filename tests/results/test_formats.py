@@ -38,7 +38,16 @@ def test_format_1_opens_whole(first):
     assert studyc.sql(first, query).rows == [("circle", "inherited", True)]
     empty = {name for name, rows in all_tables(first).items() if not rows}
     later = {f"strict_{name}" for name in ("decodability", "order", "harmonics", "centroids")}
-    assert empty == {"predictions", "truncations", "warnings", "concept_splits", *later}
+    later |= {"concept_splits", "lens", "lens_tokens", "components", "coordinates", "parses"}
+    later |= {"intervention_effects", "gradient_checks", "example_effects", "example_values"}
+    assert empty == {
+        "predictions",
+        "truncations",
+        "warnings",
+        "confusions",
+        "score_differences",
+        *later,
+    }
     assert "inherited" in studyc.report(first).read_text("utf-8")
 
 

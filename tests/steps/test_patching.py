@@ -380,6 +380,18 @@ def test_only_the_subspace_that_the_model_uses_carries_a_patch(probe, built_mode
     assert studyc.sql(tmp_path, parts).rows == [("test",)]
 
 
+def test_a_patch_through_principal_components_reaches_the_whole_with_their_rank(
+    built_model, tmp_path
+):
+    probes = {name: {"type": "pca", "rank": rank} for name, rank in (("few", 1), ("every", 64))}
+    study = changed(built_study(built_model), "probes", probes)
+    study["tasks"]["read"]["counterfactuals"] = {"c": {"differs_in": "u"}}
+    study["interventions"] = {n: {"type": "patch", "from": "c", "through": n} for n in probes}
+    run_study(study, out=tmp_path)
+    found = dict(studyc.sql(tmp_path, "SELECT probe, fraction FROM intervention_effects").rows)
+    assert found["few"] < 0.8 < found["every"] == pytest.approx(1, abs=1e-3)
+
+
 def test_a_fraction_without_a_denominator_is_null_and_mirrored_pairs_are_one_unit(models, tmp_path):
     rows = [ROWS[0], ROWS[0] | {"x": "b", "y": "a"}, ROWS[0] | {"x": "c", "y": "c"}]
     study = study_of(

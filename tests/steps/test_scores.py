@@ -123,7 +123,7 @@ def test_a_given_split_is_kept_with_its_repeats_and_a_vector_is_regressed(tmp_pa
     ]
     each = metrics.r2_score(place[150:], np.transpose(guesses), multioutput="raw_values")
     assert [
-        r["r2"] for r in records(tmp_path, "FROM role_scores ORDER BY role_column")
+        r["role_r2"] for r in records(tmp_path, "FROM role_scores ORDER BY role_column")
     ] == pytest.approx(each)
     assert row["r2_low"] < row["r2"] == pytest.approx(each.mean())
     assert row["cv_r2"] == pytest.approx(0.7, abs=0.12)

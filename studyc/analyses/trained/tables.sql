@@ -28,7 +28,7 @@ CREATE TABLE history.scores (
     converged BOOLEAN, -- Validation stopped improving before the steps ran out. NULL in closed form.
     weights VARCHAR,
     reason VARCHAR, -- Why there is no score, or what to read it with.
-    n_units INTEGER, -- Independent units among the test examples.
+    n_test_units INTEGER, -- Independent units among the test examples.
     accuracy_low DOUBLE, -- The lower end of the 95% interval of accuracy, over units.
     accuracy_high DOUBLE, -- Its upper end.
     r2_low DOUBLE, -- The lower end of the 95% interval of r2, over units.
@@ -95,9 +95,9 @@ CREATE TABLE history.role_scores (
     role_column INTEGER, -- Its column, from 0.
     accuracy DOUBLE, -- The share of this role's fillers that it reads correctly.
     majority_accuracy DOUBLE, -- That of guessing the role's commonest filler in training.
-    r2 DOUBLE, -- The share of this coordinate's variance that it explains, for a vector.
-    r2_low DOUBLE, -- The lower end of the 95% interval of r2, over units.
-    r2_high DOUBLE -- Its upper end.
+    role_r2 DOUBLE, -- The share of this coordinate's variance that it explains, for a vector.
+    role_r2_low DOUBLE, -- The lower end of the 95% interval of role_r2, over units.
+    role_r2_high DOUBLE -- Its upper end.
 );
 
 -- What a probe that asks for predictions reads from each test example.

@@ -1,4 +1,4 @@
-ALTER TABLE history.scores ADD COLUMN n_units INTEGER;
+ALTER TABLE history.scores ADD COLUMN n_test_units INTEGER;
 ALTER TABLE history.scores ADD COLUMN accuracy_low DOUBLE;
 ALTER TABLE history.scores ADD COLUMN accuracy_high DOUBLE;
 ALTER TABLE history.scores ADD COLUMN r2_low DOUBLE;
@@ -40,6 +40,6 @@ ALTER TABLE history.scores ADD COLUMN unmet_auroc_high DOUBLE;
 ALTER TABLE history.scores ADD COLUMN unmet_r2 DOUBLE;
 ALTER TABLE history.scores ADD COLUMN unmet_r2_low DOUBLE;
 ALTER TABLE history.scores ADD COLUMN unmet_r2_high DOUBLE;
-ALTER TABLE history.role_scores ADD COLUMN r2 DOUBLE;
-ALTER TABLE history.role_scores ADD COLUMN r2_low DOUBLE;
-ALTER TABLE history.role_scores ADD COLUMN r2_high DOUBLE;
+ALTER TABLE history.role_scores ADD COLUMN role_r2 DOUBLE;
+ALTER TABLE history.role_scores ADD COLUMN role_r2_low DOUBLE;
+ALTER TABLE history.role_scores ADD COLUMN role_r2_high DOUBLE;

@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
 def mean_of(outcomes: Floats, units: Ints) -> Estimate:
     mean = float(outcomes.mean())
-    error, reach = _error((outcomes - mean) / len(outcomes), units)
+    error, reach = _error(_left_out((outcomes - mean) / len(outcomes), 0 * units, units), units)
     return Estimate(mean, mean - reach * error, mean + reach * error) if reach else Estimate(mean)
 
 
@@ -33,7 +33,7 @@ def balanced_accuracy_of(actual: Ints, predicted: Ints, units: Ints) -> Estimate
     hits = (actual == predicted).astype(float)
     recalls = np.bincount(classes, hits) / counts
     influences = (hits - recalls[classes]) / counts[classes] / len(counts)
-    return _share(float(recalls.mean()), influences, units)
+    return _share(float(recalls.mean()), _left_out(influences, classes, units), units)
 
 
 def auroc_of(actual: Ints, logits: NDArray[Any], units: Ints) -> Estimate | None:
@@ -54,6 +54,7 @@ def auroc_of(actual: Ints, logits: NDArray[Any], units: Ints) -> Estimate | None
         areas.append(area := beaten.mean())
         influences[own] += (beaten - area) / n_own
         influences[~own] += (beating - area) / n_other
+    influences = _left_out(influences, np.unique(actual, return_inverse=True)[1], units)
     return _share(float(np.mean(areas)), influences / len(areas), units) if areas else None
 
 
@@ -85,6 +86,13 @@ def r2_of(actual: Floats, predicted: Floats, units: Ints) -> Estimate | None:
     logs = np.log((errors / spread).mean(axis=1))
     reach = min(50, student.isf(0.025, count - 1) * np.sqrt((count - 1) * logs.var()))
     return Estimate(value, 1 - (1 - value) * np.exp(reach), 1 - (1 - value) * np.exp(-reach))
+
+
+def _left_out(influences: Floats, classes: Ints, units: Ints) -> Floats:
+    """As a jackknife has them. A unit pulls its class's mean to itself, and hides its error."""
+    keys = np.unique(units, return_inverse=True)[1] * (classes.max() + 1) + classes
+    _, cell, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.asarray(influences / (1 - sizes[cell] / np.bincount(classes)[classes]).clip(min=0.1))
 
 
 def _error(influences: Floats, units: Ints) -> tuple[float, float]:

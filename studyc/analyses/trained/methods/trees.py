@@ -12,7 +12,7 @@ from studyc.core.arrays import Floats, Floats32, Ints, correlation
 _SENTENCES_IN_A_STEP = 20
 _RATES = (1e-3,) * 6 + (1e-4,) * 4  # one for each epoch
 _LEAST_STEPS = 100  # in an epoch, which passes over a small treebank several times
-_START = 0.05
+_START = 0.01  # a larger one leaves noise in the map that ten epochs do not remove
 _RANKED_LENGTHS = range(5, 51)
 
 
@@ -35,7 +35,7 @@ class Sentence:
 
 def fit_map(sentences: Sequence[Sentence], rank: int, rng: np.random.Generator) -> Floats32:
     """(rank, width). Adam, on the mean absolute error of each sentence's squared distances."""
-    # Activations are brought to the size of BERT's, for which the rates were chosen.
+    # Activations are brought to a deviation of 1, so that the rates suit any model.
     spread = float(np.concatenate([each.x for each in sentences]).std(axis=0).mean()) or 1.0
     start = rng.uniform(-_START, _START, (rank, sentences[0].x.shape[1])).astype(np.float32)
     weights, tensors = torch.tensor(start, requires_grad=True), _tensors(sentences)

@@ -27,6 +27,7 @@ _SHOWN_LENGTHS = range(7, 16)
 
 class FitDistances(Fitted):
     kind = "fit_distances"
+    version = 2
 
     feed: TableFeed
     validation: TableFeed
@@ -56,6 +57,7 @@ class FitDistances(Fitted):
 
 class ScoreDistances(Step):
     kind = "score_distances"
+    version = 2
 
     probe: FitDistances
     feed: TableFeed
@@ -88,7 +90,7 @@ class ScoreDistances(Step):
         row = columns_of("uuas", accuracy_of(hits.astype(float), units))
         if agreements:
             row |= columns_of("spearman", mean_of(np.array(agreements), np.arange(len(agreements))))
-        row |= {"neighbour_uuas": neighbours.mean(), "n_units": len(set(units))}
+        row |= {"neighbour_uuas": neighbours.mean(), "n_test_units": len(set(units))}
         row |= {
             "n_train": trained.row("trainings")["n_train"],
             "n_parameters": trained.arrays["map"].size,
@@ -119,10 +121,8 @@ def _sentences(feed: TableFeed, site: Site, context: Context) -> list[tuple[Sent
     )
     order = np.lexsort((ids, numbers))
     for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        if (
-            len(own) > 1
-            and np.array_equal(ids[own], 1 + np.arange(lengths[own[0]]))
-            and heads[own].max() <= len(own)
+        if np.array_equal(ids[own], 1 + np.arange(lengths[own[0]])) and heads[own].max() <= len(
+            own
         ):
             sentence = Sentence(x[own], heads[own] - 1, punctuation[own])
             if (heads[own] == 0).sum() == 1 and np.isfinite(sentence.distances).all():

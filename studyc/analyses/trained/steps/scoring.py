@@ -24,7 +24,7 @@ from .training import Train
 
 class Evaluate(FedStep):
     kind = "score"
-    version = 4
+    version = 5
 
     probe: Train
     control: Train | None
@@ -91,7 +91,7 @@ class _Tally:
             "weights": self.file,
         }
         arrays = {name: np.concatenate(parts) for name, parts in self.parts.items()}
-        row |= self._scores(arrays) | {"n_units": len(np.unique(arrays["units"]))}
+        row |= self._scores(arrays) | {"n_test_units": len(np.unique(arrays["units"]))}
         for refit in self.step.refits:
             row |= self.context.read(refit).row("_scores")
         reasons = row.get("reason"), self.step.caveat, self.caution
@@ -136,7 +136,7 @@ class _Regression(_Tally):
         if (parts := explained(actual, predicted)) is not None:
             self.parts["outcomes"].append(parts.mean(axis=1))
             self.tables["role_scores"] = [
-                place | columns_of("r2", r2_of(actual[:, [i]], predicted[:, [i]], units))
+                place | columns_of("role_r2", r2_of(actual[:, [i]], predicted[:, [i]], units))
                 for i, place in enumerate(structure.places if structure.roles[1:] else ())
             ]
         if self.control is not None:
