@@ -190,6 +190,8 @@ def test_no_edit_changes_a_result_and_leaves_its_key(world):
 def comparable(name, content, cells):
     """The parts of a result that have one meaning in any company, by what they are about."""
     kind = name.split()[0]
+    if kind == "differences":  # a comparison of probes is about their company
+        return
     if kind not in ("verdicts", "discoveries", "superposition", "keep", "split"):
         yield name, content
         return

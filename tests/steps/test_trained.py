@@ -263,12 +263,16 @@ def test_one_pass_trains_all_and_each_probe_is_what_it_would_be_alone(
     ("path", "value", "expected"),
     [
         ("name", "renamed", set()),
-        ("probes.linear.svd_ranks", [9], {"score"}),
+        ("probes.linear.svd_ranks", [9], {"score", "differences"}),
         ("probes.linear.test_on", ["played"], None),
         ("thresholds.isomap_neighbours", 20, {"embeddings"}),
         ("interventions.edit.scales", [2], {"steer"}),
         ("thresholds.move_probability", 0.05, {"steer", "legal_moves"}),
-        ("probes.bilinear.role_dim", [8, 9], {"train", "score", "embeddings", "compare"}),
+        (
+            "probes.bilinear.role_dim",
+            [8, 9],
+            {"train", "score", "embeddings", "compare", "differences"},
+        ),
     ],
 )
 def test_an_edit_reruns_only_what_reads_it(games_run, tmp_path, path, value, expected):
