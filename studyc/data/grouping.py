@@ -41,12 +41,16 @@ def grouping_of_concept(
     task: Task, usual: Grouping, unit: Unit, target: Target
 ) -> Grouping | str | None:
     """Its own where its unit calls for one. Else None, or why the task's must cut through units."""
-    if usual.given is not None and unit.column is not None:
-        if not is_constant_within(usual.given == PARTS.index("test"), unit.codes):
-            return f"the given split puts examples with one `{unit.column}` on both sides"
+    if unit.column is None:
         return None
-    if unit.column is None or is_constant_within(usual.groups, unit.codes):
+    if usual.given is not None and not is_constant_within(
+        usual.given == PARTS.index("test"), unit.codes
+    ):
+        return f"the given split puts examples with one `{unit.column}` on both sides"
+    if is_constant_within(usual.groups, unit.codes):
         return None
+    if usual.given is not None:  # the same parts, but validation and folds keep units whole too
+        return Grouping(unit.column, unit.codes, None, usual.given)
     if task.split.by is not None or int in map(type, (task.split.validation, task.split.test)):
         return f"the stated split puts examples with one `{unit.column}` on both sides"
     strata, per_value = None, float(unit.count) / _UNITS_OF_A_VALUE

@@ -1,11 +1,13 @@
 """What a referee asks of a trained probe, against scikit-learn and planted data."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import vl_convert
+from scipy.stats import norm
 from sklearn import metrics
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -15,6 +17,8 @@ from benchmarks.score_calibration import coverage
 from studyc.analyses.trained.methods import scores
 from studyc.analyses.trained.methods.logistic import fit_logistic
 from studyc.analyses.trained.methods.ridge import fit_ridge
+from studyc.analyses.trained.steps import differences
+from studyc.core.steps import Artifact
 from tests.support import changed, run_study
 
 pytestmark = pytest.mark.slow
@@ -257,3 +261,74 @@ def test_a_distance_probe_finds_planted_trees_and_none_in_noise(tmp_path):
     assert min(planted["uuas"], planted["spearman"]) > 0.9
     assert max(noise["uuas"], noise["neighbour_uuas"]) < 0.35
     assert_draws(tmp_path, "parse", trained_probe=1)
+
+
+@pytest.mark.parametrize("n_rare", [3, 10])
+def test_intervals_cover_when_a_class_is_rare(n_rare):
+    rng, label = np.random.default_rng(0), np.repeat([0, 1], [200, n_rare])
+    units, covered = np.arange(len(label)), []
+    for _ in range(200):
+        odds = 2.5 * label + rng.normal(size=len(label))
+        balanced = scores.balanced_accuracy_of(label, (odds > 1.6).astype(int), units)
+        auroc = scores.auroc_of(label, np.column_stack([0 * odds, odds]), units)
+        truths = norm.cdf([1.6, 0.9]).mean(), norm.cdf(2.5 / np.sqrt(2))
+        pairs = zip((balanced, auroc), truths, strict=True)
+        covered.append([found.low <= truth <= found.high for found, truth in pairs])
+    assert np.mean(covered, axis=0).min() >= 0.92
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_folds_of_a_given_split_cannot_read_labels_dealt_by_lot(noise, tmp_path):
+    rng, city = np.random.default_rng(0), np.arange(480) // 8
+    x = rng.normal(size=(60, 64))[city] + noise * rng.normal(size=(480, 64))
+    # Without noise, only the repeated activations show which rows belong together.
+    columns = {"y": city % 2, "part": np.where(city < 40, "train", "test")}
+    columns |= {"city": [f"c{each}" for each in city]} if noise else {}
+    probes = {"p": {"type": "linear", "fit": "logistic", "control": False}}
+    split = {"given": "part", "folds": 5}
+    run_study(study_of(tmp_path, [x], columns, {"y": {}}, probes, split=split), out=tmp_path)
+    [row] = records(tmp_path, "FROM scores")
+    assert row["cv_accuracy"] < 0.75
+    assert row["compression"] < 1.2
+
+
+def test_a_regression_says_what_training_met_though_it_had_one_row_for_each_unit(tmp_path):
+    rng, city = np.random.default_rng(0), np.arange(240) // 4
+    x, y = rng.normal(size=(60, 8)), rng.normal(size=60)
+    probes = {"p": {"type": "linear", "tasks": "t", "test_on": "many"}}
+    concepts = {"y": {"kind": "continuous"}}
+    study = study_of(tmp_path, [x], {"city": np.arange(60), "y": y}, concepts, probes)
+    rows = [{"city": int(each), "y": float(y[each])} for each in city]
+    study["tasks"]["many"] = {"examples": {"rows": rows}, "concepts": concepts, "unit": "city"}
+    np.savez(tmp_path / "many.npz", **{"0": x[city] + 0.1 * rng.normal(size=(240, 8))})
+    files = {"t": str(tmp_path / "x.npz"), "many": str(tmp_path / "many.npz")}
+    run_study(changed(study, "models.m.activations", files), out=tmp_path)
+    [row] = records(tmp_path, "FROM scores WHERE test_task = 'many'")
+    assert (row["n_met_units"], row["n_unmet"]) == (48, 48)
+    assert "training met 48" in row["reason"]
+
+
+def test_a_vectors_best_layer_does_not_depend_on_its_coordinates_scales(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(400, 2))
+    layers = [y + noise * rng.normal(size=(400, 2)) for noise in ([0.1, 9], [0.2, 0.1])]
+    columns, concepts = {"a": 1000 * y[:, 0], "b": y[:, 1]}, {"v": {"vector": ["a", "b"]}}
+    run_study(
+        study_of(tmp_path, layers, columns, concepts, {"p": {"type": "linear"}}), out=tmp_path
+    )
+    assert records(tmp_path, "SELECT layer FROM trained_summary WHERE featured") == [{"layer": 1}]
+
+
+def test_equal_predictions_have_no_difference_in_r2_whatever_else_each_was_tested_on():
+    rng = np.random.default_rng(0)
+    actual = rng.normal(size=(100, 1))
+    predicted = actual + 0.5 * rng.normal(size=(100, 1))
+
+    def scored(rows):
+        arrays = {"examples": rows, "units": rows, "actual": actual[rows]}
+        arrays["outcomes"] = scores.explained(actual[rows], predicted[rows])[:, 0]
+        return SimpleNamespace(number=0, score=Artifact(arrays | {"predicted": predicted[rows]}))
+
+    pair = scored(np.arange(100)), scored(np.flatnonzero(abs(actual) < 1))
+    rows = differences._compared(*pair, SimpleNamespace(read=lambda artifact: artifact))
+    assert [row["difference"] for row in rows] == [0, 0]

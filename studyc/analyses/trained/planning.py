@@ -173,7 +173,10 @@ def _plan_scores(target: _Target, site: Site, widths: dict[str, int], labels: La
         controlled = probe.control and not (is_transfer and probe.control_by)
         dataset = planner.datasets.get(own.task)
         word = probe.control_by or (dataset and dataset.columns.sentences and "word")
-        unit = dataset.units[concept].column if dataset and is_transfer else None
+        unit = None
+        if dataset and is_transfer:  # a task with one row for each city names no unit
+            tested = planner.datasets.get(point.task, dataset)
+            unit = dataset.units[concept].column or tested.units[concept].column
         score = draft.add(
             Evaluate,
             {**about, "test_task": point.task} if is_transfer else about,

@@ -79,7 +79,7 @@ CREATE TABLE history.trainings (
     n_train BIGINT,
     n_steps INTEGER, -- Steps of descent.
     best_step INTEGER, -- The step whose weights are kept.
-    validation_loss DOUBLE, -- Their cross-entropy; a regression's squared error; a mean difference's error rate.
+    validation_loss DOUBLE, -- Their cross-entropy; a regression's squared error (a vector's over each coordinate's variance); a mean difference's error rate.
     converged BOOLEAN,
     penalty DOUBLE, -- The one that a ridge or logistic regression chose; of several roles, the first's.
     mean_norm DOUBLE -- The mean length of a training activation: the unit of relative scales.

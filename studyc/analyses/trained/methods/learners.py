@@ -291,7 +291,11 @@ class Ridge(_Solved):
 
     def _loss(self, x: Tensor, y: Tensor) -> float:
         weights, offsets = self._stacked()
-        return (x.double() @ weights[:, 0].T + offsets[:, 0] - y).square().mean().item()
+        errors = (x.double() @ weights[:, 0].T + offsets[:, 0] - y).square().mean(0)
+        if len(errors) > 1:  # a vector's coordinates count equally, as they do in its R²
+            spread = y.var(0, correction=0)
+            errors = errors / spread.where(spread > 0, 1)
+        return errors.mean().item()
 
 
 class Logistic(_Solved):

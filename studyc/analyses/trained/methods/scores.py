@@ -33,7 +33,8 @@ def balanced_accuracy_of(actual: Ints, predicted: Ints, units: Ints) -> Estimate
     hits = (actual == predicted).astype(float)
     recalls = np.bincount(classes, hits) / counts
     influences = (hits - recalls[classes]) / counts[classes] / len(counts)
-    return _share(float(recalls.mean()), _left_out(influences, classes, units), units)
+    trials = len(counts) ** 2 / sum(1 / _count(units[classes == c]) for c in range(len(counts)))
+    return _share(float(recalls.mean()), _left_out(influences, classes, units), units, trials)
 
 
 def auroc_of(actual: Ints, logits: NDArray[Any], units: Ints) -> Estimate | None:
@@ -42,7 +43,7 @@ def auroc_of(actual: Ints, logits: NDArray[Any], units: Ints) -> Estimate | None
     from scipy.stats import rankdata
 
     logits, areas, influences = logits.astype(float), [], np.zeros(len(actual))
-    known = np.flatnonzero(np.isfinite(logits[0]))
+    known, scarcity = np.flatnonzero(np.isfinite(logits[0])), 0.0
     for each in np.intersect1d(known, actual):
         if (own := actual == each).all() or len(known) < 2:
             return None
@@ -54,8 +55,13 @@ def auroc_of(actual: Ints, logits: NDArray[Any], units: Ints) -> Estimate | None
         areas.append(area := beaten.mean())
         influences[own] += (beaten - area) / n_own
         influences[~own] += (beating - area) / n_other
+        scarcity += 1 / _count(units[own]) + 1 / _count(units[~own])
+    if not areas:
+        return None
+    # As many as give Mann and Whitney's variance at chance. Two classes have one area between them.
+    trials = 3 * len(areas) * max(1, len(areas) - 1) / scarcity
     influences = _left_out(influences, np.unique(actual, return_inverse=True)[1], units)
-    return _share(float(np.mean(areas)), influences / len(areas), units) if areas else None
+    return _share(float(np.mean(areas)), influences / len(areas), units, trials)
 
 
 def explained(actual: Floats, predicted: Floats) -> Floats | None:
@@ -105,13 +111,20 @@ def _error(influences: Floats, units: Ints) -> tuple[float, float]:
     return float(np.sqrt(count / (count - 1) * sums @ sums)), float(student.isf(0.025, count - 1))
 
 
-def _share(value: float, influences: Floats, units: Ints) -> Estimate:
-    """Wilson's interval, for as many independent trials as would give the same standard error."""
+def _count(units: Ints) -> int:
+    return len(np.unique(units))
+
+
+def _share(value: float, influences: Floats, units: Ints, most_trials: float = np.inf) -> Estimate:
+    """Wilson's interval, for as many independent trials as would give the same standard error.
+
+    A rare class that happens to be all right shows no error, so its few units bound the trials.
+    """
     error, reach = _error(influences, units)
     if not reach:
         return Estimate(value)
-    trials = value * (1 - value) / error**2 if error > 1e-12 else len(np.unique(units))
-    prior = reach**2 / trials
+    trials = value * (1 - value) / error**2 if error > 1e-12 else _count(units)
+    prior = reach**2 / min(trials, most_trials)
     middle, half = value + prior / 2, np.sqrt(prior * value * (1 - value) + prior**2 / 4)
     low, high = (middle - half) / (1 + prior), (middle + half) / (1 + prior)
     return Estimate(value, min(value, max(0.0, low)), max(value, min(1.0, high)))

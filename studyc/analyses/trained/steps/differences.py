@@ -7,7 +7,7 @@ import numpy as np
 
 from studyc.core.steps import Artifact, Context, Inputs, Row, Step
 
-from ..methods.scores import mean_of
+from ..methods.scores import explained, mean_of
 
 _ALL_PAIRS_UP_TO = 30
 _SCORES = ("accuracy", "r2", "uuas")
@@ -60,7 +60,14 @@ def _compared(first: Scored, second: Scored, context: Context) -> list[Row]:
     _, own, other = np.intersect1d(a["examples"], b["examples"], return_indices=True)
     if not len(own):
         return []
-    value, low, high = mean_of(a["outcomes"][own] - b["outcomes"][other], a["units"][own])
+    gains = a["outcomes"][own] - b["outcomes"][other]
+    if "actual" in a:  # each R² is of the variance of the shared examples, not of its own test's
+        ours = explained(a["actual"][own], a["predicted"][own])
+        theirs = explained(b["actual"][other], b["predicted"][other])
+        if ours is None or theirs is None:
+            return []
+        gains = (ours - theirs).mean(axis=1)
+    value, low, high = mean_of(gains, a["units"][own])
     ends = (
         ((low, high), (-high, -low)) if low is not None and high is not None else ((None,) * 2,) * 2
     )

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from studyc.core.arrays import Floats32, random_stream
+from studyc.core.arrays import Floats32, Ints, random_stream
 from studyc.core.steps import Artifact, Context, Cost, Row
+from studyc.data.splits import join_groups
 from studyc.steps.concept import StoreUnits
-from studyc.steps.feeds import FedStep, Sample
+from studyc.steps.feeds import FedStep, Sample, TableFeed
 
 from ..methods.readout import ProbeDesign
 from ..methods.rule import TrainingRule
@@ -17,6 +18,9 @@ from ..methods.scores import Estimate, accuracy_of, r2_of
 class Refit(FedStep):
     """Its artifact has a row of `_scores`, which the probe's own scores take in."""
 
+    version = 2
+
+    feed: TableFeed
     design: ProbeDesign
     rule: TrainingRule
     seed: int
@@ -25,11 +29,19 @@ class Refit(FedStep):
         if self.feed.why_empty(context):
             return Artifact()
         sample = next(self.feed.samples(context))
-        assert sample.groups is not None
-        if len(np.unique(sample.groups)) < 3 or (sample.values == sample.values[0]).all():
+        groups = self.groups(sample, context)
+        if len(np.unique(groups)) < 3 or (sample.values == sample.values[0]).all():
             return Artifact()
         x = sample.read({self.site})[self.site].numpy()
-        return Artifact(tables={"_scores": [self.scores(x, sample, sample.groups, context)]})
+        return Artifact(tables={"_scores": [self.scores(x, sample, groups, context)]})
+
+    def groups(self, sample: Sample, context: Context) -> Ints:
+        """A drawn split has joined the examples of one activation already. A given one has not."""
+        assert sample.groups is not None
+        split = context.read(self.feed.part.split)
+        if "_given" not in split.tables:
+            return sample.groups
+        return join_groups(sample.groups, split.arrays["identities"][sample.members])
 
     def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
         raise NotImplementedError

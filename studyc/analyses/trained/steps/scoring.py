@@ -24,7 +24,7 @@ from .training import Train
 
 class Evaluate(FedStep):
     kind = "score"
-    version = 5
+    version = 6
 
     probe: Train
     control: Train | None
@@ -94,7 +94,9 @@ class _Tally:
         row |= self._scores(arrays) | {"n_test_units": len(np.unique(arrays["units"]))}
         for refit in self.step.refits:
             row |= self.context.read(refit).row("_scores")
-        reasons = row.get("reason"), self.step.caveat, self.caution
+        met = row.get("n_met_units")
+        overlap = f"training met {met:,} of the units that it is tested on" if met else None
+        reasons = row.get("reason"), overlap, self.step.caveat, self.caution
         row["reason"] = "; ".join(filter(None, reasons)) or None
         return Artifact(arrays, self.tables | {"scores": [row]})
 
@@ -134,7 +136,8 @@ class _Regression(_Tally):
         self.found |= columns_of("r2", r2_of(actual, predicted, units))
         self.found |= columns_of("unmet_r2", r2_of(actual[unmet], predicted[unmet], units[unmet]))
         if (parts := explained(actual, predicted)) is not None:
-            self.parts["outcomes"].append(parts.mean(axis=1))
+            self.parts |= {"outcomes": [parts.mean(axis=1)], "actual": [actual]}
+            self.parts["predicted"] = [predicted]
             self.tables["role_scores"] = [
                 place | columns_of("role_r2", r2_of(actual[:, [i]], predicted[:, [i]], units))
                 for i, place in enumerate(structure.places if structure.roles[1:] else ())
@@ -281,8 +284,6 @@ class _Classification(_Tally):
                 for i, place in enumerate(self.step.structure.places)
             ]
         with_repeats = (self.hits["probe"] + self.hits["repeats"]) / (self.n_test + self.n_repeats)
-        if met := self.found.get("n_met_units"):
-            self.notes.append(f"training met {met:,} of the units that it is tested on")
         notes = filter(None, (self._caveat(untaught=1 - shares["taught"].mean()), *self.notes))
         return (
             self.found

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class Train(FedStep, Fitted):
     kind = "train"
+    version = 2
 
     validation: Feed
     design: ProbeDesign
