@@ -119,5 +119,10 @@ def patching_run(shared_run):
 
 
 @pytest.fixture(scope="session")
+def subspace_run(shared_run):
+    return shared_run("subspace-run", support.subspace_study)
+
+
+@pytest.fixture(scope="session")
 def hostile_run(shared_run):
     return shared_run("hostile-run", support.hostile_study)

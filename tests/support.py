@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ QUICK = {
     "ablation_examples": 40,
     "patching_pairs": 20,
 }
+PEERS = Path(__file__).parent / "steps/data/peers"
 HOSTILE = "=1+1 </script><img src=x onerror=alert(1)> '{{ 7 * 7 }}\\input{x} $cell 5% a|b [_](é)"
 
 
@@ -395,6 +397,27 @@ def patching_study(folder):
             "mean": {"type": "ablate", "sites": "mlp", "at": "all", "examples": 9},
         },
     }
+
+
+def subspace_study(folder):
+    """Every kind of step of a search, an eraser, an autoencoder, an audit and a steering."""
+    study = patching_study(folder)
+    task = study["tasks"][HOSTILE] | {"unit": "none", "split": {"test": 0.3}}
+    study["tasks"][HOSTILE] = task | {"concepts": {"a": {"unit": "none"}}}
+    one = {"layers": [1]}
+    study["probes"] = {
+        HOSTILE: {"type": "das", "from": "next", "steps": 12, "layers": [1, 2]},
+        "eraser": one | {"type": "leace", "random_erasers": 2},
+        "features": {"type": "sae", "source": str(PEERS / "topk"), "top": 3},
+    }
+    study["interventions"] = {
+        HOSTILE: one | {"type": "patch", "from": "next", "through": list(study["probes"])},
+        "ring": one
+        | {"type": "steer", "by": 2, "along": "ring", "scales": [0.5, 1], "generate": 3},
+        "push": one | {"type": "steer", "through": HOSTILE, "at": "all", "scales": [-2, 2]},
+    }
+    study["thresholds"] = {"random_directions": 2}
+    return study
 
 
 def all_tables(folder):

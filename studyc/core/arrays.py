@@ -93,3 +93,14 @@ def deal_folds(
 def leading_axes(points: Floats) -> list[dict[str, float]]:
     """The first three coordinates of each point, as the columns x, y and z."""
     return [dict(zip("xyz", point, strict=False)) for point in points[:, :3].tolist()]
+
+
+def random_basis(width: int, rank: int, rng: np.random.Generator) -> Floats:
+    """Orthonormal columns, uniform over all subspaces of that rank."""
+    return np.asarray(np.linalg.qr(rng.standard_normal((width, rank))).Q)
+
+
+def with_steady_signs(basis: Floats) -> Floats:
+    """A decomposition leaves each column's sign free. This makes its largest weight positive."""
+    largest = basis[np.abs(basis).argmax(axis=0), np.arange(basis.shape[1])]
+    return np.asarray(basis * np.sign(largest))

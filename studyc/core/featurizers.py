@@ -11,6 +11,10 @@ from studyc.core.arrays import Floats, Ints
 class Featurizer(Protocol):
     """Splits activations into features and a remainder. `x` is an array or tensor (rows, width)."""
 
+    @property
+    def basis(self) -> NDArray[Any]:
+        """Orthonormal columns that span every change it can make, (width, rank)."""
+
     def features(self, x: Any) -> Any: ...
 
     def with_features(self, x: Any, features: Any) -> Any:
@@ -25,14 +29,16 @@ class Subspace:
     """Orthonormal columns, (width, rank)."""
 
     def features(self, x: Any) -> Any:
-        return x @ self._like(x)
+        return x @ like(x, self.basis)
 
     def with_features(self, x: Any, features: Any) -> Any:
-        basis = self._like(x)
+        basis = like(x, self.basis)
         return x + (features - x @ basis) @ basis.T
 
-    def _like(self, x: Any) -> Any:
-        return x.new_tensor(self.basis) if hasattr(x, "new_tensor") else self.basis
+
+def like(x: Any, array: NDArray[Any]) -> Any:
+    """The array as a tensor beside `x`, if that is one."""
+    return x.new_tensor(array) if hasattr(x, "new_tensor") else array
 
 
 @dataclass(frozen=True, eq=False)

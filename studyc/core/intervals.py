@@ -30,6 +30,11 @@ class Means:
     n_examples: Ints
     n_units: Ints
 
+    def columns(self, name: str, column: int) -> dict[str, float]:
+        """`name`, `name_low` and `name_high`, as far as there are any."""
+        figures = {name: self.mean, f"{name}_low": self.low, f"{name}_high": self.high}
+        return {key: float(x[column]) for key, x in figures.items() if np.isfinite(x[column])}
+
 
 def means_over_units(
     values: NDArray[np.floating],

@@ -130,6 +130,22 @@ def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], las
     )
 
 
+def decodes_alone(network: Network) -> bool:
+    """Whether the logits follow from the last block's output, given as a bare tensor."""
+    queries, last = [Query((1, 2), (3, 4), look_past=True)], Site(len(network.blocks) - 1)
+    layout = Plain(queries, masked=network.is_encoder)
+
+    @torch.inference_mode()
+    def holds() -> bool:
+        run = Pass(network, layout.batch(layout.rows, network.device, network.dtype), queries)
+        with run.reading([last], Spans(run.scored)) as found:
+            usual = run.logits().float()
+        alone = network.decode(found[last]).float()
+        return alone.shape == usual.shape and _close(alone[None], usual[None], network.dtype)
+
+    return _passes(holds)
+
+
 def adds_up(network: Network) -> bool:
     """Whether each block only adds to the residual stream. BERT's also normalise it."""
     if "mlp" not in network.extents:

@@ -22,7 +22,7 @@ def estimate(
     questions: Questions,
     lanes: Sequence[Lane],
     trials: Sequence[Trial],
-    replacement: Replacement,
+    replacements: Sequence[Replacement],
 ) -> tuple[Tensor, Tensor, LayoutName]:
     """The unchanged columns, and the effects (trials, positions, examples, measures)."""
     queries, sites = questions.queries, {site for trial in trials for site in trial}
@@ -34,7 +34,7 @@ def estimate(
     for lane in lanes:
         lanes_of[lane.query].append(lane)
     shape = 1 + max(lane.position for lane in lanes), len(questions.of_example)
-    effects = {site: torch.zeros(*shape, len(questions.measures)) for site in sites}
+    effects = torch.zeros(len(trials), *shape, len(questions.measures))
 
     def run(batch: TokenBatch) -> None:
         forward, usual, nudges = Pass(model.network, batch, queries), {}, {}
@@ -59,16 +59,17 @@ def estimate(
         )
         rows = spans.slots.new_tensor([row for lane in own for row in lane.sources])
         places = [(lane.position, example_of[lane.query]) for lane in own for _ in lane.spans]
-        for index, site in enumerate(nudges):
-            before = spans.means(usual[site])
-            shift = replacement(site, before, rows) - before
-            gains = torch.stack([_gain(spans, each[index], shift) for each in slopes], dim=1)
-            effects[site].index_put_(tuple(torch.tensor(places).T), gains.cpu(), accumulate=True)
+        slopes_at = {site: [each[index] for each in slopes] for index, site in enumerate(nudges)}
+        for sums, trial, replacement in zip(effects, trials, replacements, strict=True):
+            for site in trial:
+                before = spans.means(usual[site])
+                shift = replacement(site, before, rows) - before
+                gains = torch.stack([_gain(spans, each, shift) for each in slopes_at[site]], dim=1)
+                sums.index_put_(tuple(torch.tensor(places).T), gains.cpu(), accumulate=True)
 
     layout = model.layout(queries, packed=False)
     list(model.in_batches(layout, run, gradients=True))
-    summed = [torch.stack([effects[site] for site in trial]).sum(0) for trial in trials]
-    return columns, torch.stack(summed), layout.path
+    return columns, effects, layout.path
 
 
 def _gain(spans: Spans, slope: Tensor, shift: Tensor) -> Tensor:

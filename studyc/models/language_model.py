@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from studyc.errors import UserError
 from studyc.models.adapters import adapter_of
 from studyc.models.agreement import (
     check_causal,
+    decodes_alone,
     keeps_branches_apart,
     padding_agrees,
     resumes_soundly,
@@ -74,6 +75,10 @@ class LanguageModel:
         if weights.drawn_from is None:
             return cls(adapter.load(weights, placement))
         return cls(untrained_module(weights, placement, adapter.build))
+
+    @cached_property
+    def decodes_alone(self) -> bool:
+        return self._fast and decodes_alone(self.network)
 
     def unembedding(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """The output layer's rows as directions in the blocks' outputs, (tokens, width)."""
@@ -236,7 +241,7 @@ class LanguageModel:
         settled = sorted({site.settled for site in edited})
         resumes = partial(self._holds, resumes_soundly, tuple(n for n in settled if n >= 0))
         if self._fast and packed and not network.is_encoder:
-            cuts = [min(q.spans[0].start, q.scored.start) for q in queries] if edited else None
+            cuts = [query.cut for query in queries] if edited else None
             tree = Tree(queries, network.longest_row, cuts)
             size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
             if (

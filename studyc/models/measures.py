@@ -139,16 +139,18 @@ class Scorer:
         self.next_tokens: Tensor | None = None
         """The last reading's log-probabilities after each prompt, where it took a softmax."""
 
-    def __call__(self) -> Tensor:
+    def __call__(self, logits: Tensor | None = None) -> Tensor:
+        """From a new pass, unless it is given the logits at the scored positions."""
         questions, (rows, tokens, sums_into) = self._questions, self._picks
-        if questions.needs_softmax:
-            logits = self._forward.logits().log_softmax(-1, dtype=torch.float32).to(rows.device)
+        if questions.needs_softmax or logits is not None:
+            logits = self._forward.logits() if logits is None else logits
+            logits = logits.log_softmax(-1, dtype=torch.float32).to(rows.device)
             picked, self.next_tokens = logits[rows, tokens], logits[self._starts]
         else:
             picked = self._forward.logits(self._forward.scored[rows], tokens)[:, 0].to(rows.device)
         sums = picked.new_zeros(self._n_members, dtype=torch.float32)
         greedy = divergence = sums.new_zeros(len(self._asked))
-        if questions.is_greedy:
+        if questions.is_greedy and logits is not None:
             greedy = sums.new_tensor(self._greedy(logits.max(-1).indices.tolist()))
         if "kl" in questions.measures and self.next_tokens is not None:
             self._unchanged = self.next_tokens if self._unchanged is None else self._unchanged

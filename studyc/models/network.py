@@ -91,6 +91,16 @@ class Network:
         hint = "leave out the `answer` setting"
         raise UserError(f"{self.name}'s output layer has another width than its blocks", hint)
 
+    def reader_of(self, site: Site) -> Tensor | None:
+        """The only weights that read a site, (outputs, width), if they can ignore a part of it."""
+        if site.part != "neurons":
+            return None
+        path = ANATOMIES[self._config.model_type].mlp_out
+        module: Any = self.blocks[site.layer].get_submodule(path)
+        with _at_hand(module):  # GPT-2 keeps its weights transposed
+            weights: Tensor = module.weight if isinstance(module, nn.Linear) else module.weight.T
+            return weights.float().cpu()
+
     def watching(self, layer: int, visit: Callable[[Any], Any]) -> AbstractContextManager[Any]:
         """Calls `visit` on a block's output, or for -1 on the first block's input."""
         if layer < 0:
@@ -202,6 +212,13 @@ class Network:
         if logits.shape[:2] != (1, len(slots)):
             raise self.refusal("does not call its output layer")
         return logits[0]
+
+    def decode(self, vectors: Tensor) -> Tensor:
+        """The logits that these would give as outputs of the last block. No block runs."""
+        ids = torch.zeros(len(vectors), 1, dtype=torch.long, device=self.device)
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        with self.resuming(len(self.blocks) - 1, vectors[:, None].to(self.dtype)):
+            return self.logits(inputs, torch.arange(len(ids), device=self.device))
 
     def head_rows(self, tokens: Tensor) -> tuple[Tensor, Tensor | float]:
         """The output layer's weights for some tokens, in float32, and their biases."""

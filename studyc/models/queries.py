@@ -37,6 +37,11 @@ class Query:
         return [at if isinstance(at, range) else range(at, at + 1) for at in self.positions]
 
     @property
+    def cut(self) -> int:
+        """The first token that a pass with a change must run again."""
+        return min(self.spans[0].start, self.scored.start)
+
+    @property
     def scored(self) -> range:
         """The positions whose predictions are wanted."""
         start = len(self.context) - 1 if self.mask is None else self.mask

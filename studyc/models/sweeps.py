@@ -58,6 +58,12 @@ class Swept:
     """(trials, positions, columns), each against the unchanged pass of its own batch."""
     path: LayoutName
 
+    def measured(self, questions: Questions) -> tuple[Tensor, Tensor]:
+        """Without a change, (examples, measures); and the effects, (trials, positions, ...)."""
+        baseline = questions.measure(columns := self.baseline.double())
+        effects = [questions.measure(columns + c) - baseline for c in self.changes.flatten(0, 1)]
+        return baseline, torch.stack(effects).unflatten(0, self.changes.shape[:2])
+
 
 def observe(
     model: LanguageModel,
@@ -101,15 +107,16 @@ def sweep(
     questions: Questions,
     lanes: Sequence[Lane],
     trials: Sequence[Trial],
-    replacement: Replacement,
+    replacements: Sequence[Replacement],
     *,
     direct: bool = False,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Swept:
-    """Every trial in every lane. Each query needs a lane, which also gives its baseline.
+    """Every trial, with its own replacement, in every lane.
 
-    Lanes are copied, so that one pass serves several trials of a layer. With `direct`, a change
-    reaches the logits and no later sublayer.
+    Each query needs a lane, which also gives its baseline. Lanes are copied, so that one pass
+    serves several trials of a layer. With `direct`, a change reaches the logits and no later
+    sublayer.
     """
     network = model.network
     if direct and not adds_up(network):
@@ -136,7 +143,7 @@ def sweep(
         scorer = Scorer(questions, forward, [lane.query for lane in own])
         copy_of = torch.tensor(batch.members)[scorer.places] % copies
         position_of = torch.tensor([lane.position for lane in own])[scorer.places]
-        changers = [_changer(forward, own, replacement, copy, copies) for copy in range(copies)]
+        changers = [_changer(forward, own, copy, copies) for copy in range(copies)]
         outlets = set(map(_outlet, changed)) if direct else set()
         is_pooled = forward.positions.lengths is not None  # a mean reads tokens that are not scored
         sparing = nullcontext if is_pooled else partial(network.sparing, forward.scored, changed)
@@ -147,7 +154,9 @@ def sweep(
         ):
             baseline[scorer.columns] = unchanged = scorer().cpu()
         for some in rounds:
-            made = [changers[c](site) for c, index in enumerate(some) for site in trials[index]]
+            made = [
+                changers[c](site, replacements[i]) for c, i in enumerate(some) for site in trials[i]
+            ]
             made = _direct(model, forward, made, usual) if direct else made
             with sparing(), forward.changing(made):
                 found = scorer().cpu() - unchanged
@@ -158,6 +167,15 @@ def sweep(
 
     list(model.in_batches(layout, run))
     return Swept(baseline, changes, layout.path)
+
+
+def lanes_of(questions: Questions, spans: Sequence[Sequence[range]]) -> list[Lane]:
+    """One for each query, whose source row is the number of its example."""
+    return [
+        Lane(query, 0, tuple(own), (example,) * len(own))
+        for example, (queries, own) in enumerate(zip(questions.of_example, spans, strict=True))
+        for query in queries
+    ]
 
 
 def last_site(model: LanguageModel) -> Site:
@@ -176,14 +194,14 @@ def _copies(model: LanguageModel, queries: Sequence[Query], trials_by_depth: lis
 
 
 def _changer(
-    forward: Pass, lanes: Sequence[Lane], replacement: Replacement, copy: int, copies: int
-) -> Callable[[Site], Change]:
+    forward: Pass, lanes: Sequence[Lane], copy: int, copies: int
+) -> Callable[[Site, Replacement], Change]:
     """For one copy of each lane in a batch."""
     pairs = zip(lanes, forward.members, strict=True)
     own = [lane if member % copies == copy else Lane(0, 0, (), ()) for lane, member in pairs]
     spans = forward.spans(lane.spans for lane in own)
     rows = spans.slots.new_tensor([row for lane in own for row in lane.sources])
-    return lambda site: (site, spans, lambda before: replacement(site, before, rows))
+    return lambda site, replacement: (site, spans, lambda before: replacement(site, before, rows))
 
 
 def _outlet(site: Site) -> Site:

@@ -40,9 +40,11 @@ class Feeds:
             return self.of_stream(point, part, (fitted_at or point).task)
         return self.of_table(point, site, concept, binned, part, fitted_at or point, control_by)
 
-    def of_every_part(self, point: ReadPoint, site: Site, concept: str, binned: bool) -> TableFeed:
+    def of_parts(
+        self, point: ReadPoint, site: Site, concept: str, binned: bool, *parts: Part
+    ) -> TableFeed:
         feed = self.of_table(point, site, concept, binned, "train", point, None)
-        return replace(feed, part=Parts(feed.part.split, PARTS))
+        return replace(feed, part=Parts(feed.part.split, parts))
 
     def _of_table(
         self,

@@ -1,6 +1,6 @@
 """What an analysis plans with: the steps that lead up to activations, made on demand."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -18,6 +18,7 @@ from studyc.planning.feeds import Feeds
 from studyc.planning.models import ResolvedModel
 from studyc.spec.analyses import Probe
 from studyc.spec.fields import Setting
+from studyc.steps.asking import Asked
 from studyc.steps.capture import Capture, Grade
 from studyc.steps.concept import StoreConcept, StoreUnits
 from studyc.steps.contrast import Contrast
@@ -77,6 +78,11 @@ class Fit:
     variant: Mapping[str, int]
     """The columns that name its place in a sweep."""
     at: Callable[[Site], Fitted]
+    sites: Collection[Site] | None = None
+    """The only ones at which it exists, if it is loaded and not fitted."""
+
+    def covers(self, sites: Iterable[Site]) -> bool:
+        return self.sites is None or all(site in self.sites for site in sites)
 
 
 def variant_label(variant: Mapping[str, int]) -> Labels:
@@ -149,6 +155,13 @@ class Planner:
         task = self.study.tasks[point.task]
         return task.answer is not None and task.match == "whole"
 
+    def asked(self, point: ReadPoint, *, everywhere: bool = False) -> Asked:
+        """For a step that changes the activations at a point, or at every token of its prompt."""
+        unit, position = self.datasets[point.task].answer_unit, self.position(point)
+        assert unit is not None
+        inputs = self.tokens(point), self.grade(point), None if everywhere else position
+        return Asked(*inputs, self.whole(point), unit.codes)
+
     def identities(self, point: ReadPoint) -> Identities:
         return Identities(**self._position_inputs(point))
 
@@ -205,6 +218,12 @@ class Planner:
         where = {"position": self.position(point), "site": site, "size": self.size(point, site)}
         about = {**point.labels, **site.labels}
         return self.draft.share(Capture, about, lambda: self._forward_inputs(point) | where)
+
+    def counterfactual_activations(self, point: ReadPoint, site: Site, name: str) -> Capture:
+        inputs = self._forward_inputs(point) | {"tokens": self.tokens(point, name)}
+        where = {"position": self.position(point), "site": site, "size": self.size(point, site)}
+        about = {**point.labels, **site.labels, "counterfactual": name}
+        return self.draft.add(Capture, about, **inputs, **where)
 
     def position(self, point: ReadPoint) -> Position:
         return Position.parse(point.read_at, self.datasets[point.task].prompts[point.prompt])

@@ -85,6 +85,8 @@ class Probe(Scoped):
     """If not, `asks_of` says which tasks it reads."""
     has_subspace: ClassVar[bool] = False
     """Whether `fits` gives something that an intervention can go through."""
+    is_linear: ClassVar[bool] = True
+    """Whether the features of a mean are the mean of the features."""
     role_code: ClassVar[Literal["separate", "bound"] | None] = None
     """How its `RoleFeaturizer`, if it has one, holds the roles: each apart, or all in one sum."""
 
@@ -107,6 +109,20 @@ class Probe(Scoped):
         """Those that it reads, and is not fitted to."""
         return ()
 
+    def asks_of(self, study: Study, task: str) -> bool:
+        return not self.reads_concepts and any(each == task for _, each in self.covered(study))
+
+    def covered(self, study: Study) -> list[tuple[str, str]]:
+        """The (model, task) pairs that it can apply to, of those whose examples are a table."""
+        return [
+            (m, task) for m, task in study.pairs_of(self) if not study.tasks[task].examples.stream
+        ]
+
+    def applies_to(self, study: Study, model: str, task: str) -> bool:
+        """Whether it has anything there for an intervention to go through."""
+        has_subject = not self.reads_concepts or bool(study.concepts_of(self, task))
+        return has_subject and (model, task) in self.covered(study)
+
     def refusal(self, concept: Concept) -> Refusal | None:
         """By default, it takes a concept that gives each example one of several values."""
         if concept.roles:
@@ -119,6 +135,15 @@ class Probe(Scoped):
         `concept` is a name, or None if it reads none.
         """
         return iter(())
+
+
+class UnstructuredProbe(Probe):
+    """One that is fitted to a concept's values or numbers, and can be intervened through."""
+
+    holds_out = has_subspace = True
+
+    def refusal(self, concept: Concept) -> Refusal | None:
+        return super().refusal(concept) if concept.roles else None
 
 
 class Intervention(Analysis):

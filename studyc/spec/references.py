@@ -181,6 +181,13 @@ def check_position_in(
             findings.error(at, message, unknown("field", field, fields)[1])
 
 
+def check_in_prompt(positions: Iterable[str], what: str, at: KeyPath, findings: Findings) -> None:
+    for position in positions:
+        if position.startswith("answer:") and position != "answer:0":
+            message = f"{what} reads the prompt, and `{position}` lies within the answer"
+            findings.error(at, message, "give it a task of its own", at_key=True)
+
+
 def check_graded(
     study: Study, model: str | None, task: str, what: str, at: KeyPath, findings: Findings
 ) -> None:

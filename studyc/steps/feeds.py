@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.core.arrays import LEFT_OUT, Ints, random_stream
+from studyc.core.arrays import LEFT_OUT, Floats, Ints, random_stream
 from studyc.core.sites import Site
 from studyc.core.steps import Batch, Context, Inputs, Step
 from studyc.data.splits import PARTS, Part
@@ -86,6 +86,20 @@ class TableFeed(Feed):
         ]
         members = self.part.members(context)
         return np.intersect1d(members, np.flatnonzero(usable))
+
+    def arrays(self, context: Context) -> tuple[Floats, NDArray[Any], Ints]:
+        """The members' activations, their values (members, roles), and their groups."""
+        members = self.members(context)
+        x = context.read(self.view.activations).arrays["activations"][members].astype(float)
+        groups = context.read(self.part.split).arrays["groups"][members]
+        return x, context.read(self.target).arrays["values"][members], groups
+
+    def why_unvaried(self, context: Context) -> str | None:
+        """Why nothing can be fitted to these examples."""
+        if reason := self.why_empty(context):
+            return reason
+        values = context.read(self.target).arrays["values"][self.members(context)]
+        return "the training examples all have one value" if (values == values[0]).all() else None
 
     def why_empty(self, context: Context) -> str | None:
         # A task that is only tested on needs no split, whatever else trains on it.

@@ -14,10 +14,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import studyc
 from benchmarks.score_calibration import coverage
-from studyc.analyses.trained.methods import scores
 from studyc.analyses.trained.methods.logistic import fit_logistic
 from studyc.analyses.trained.methods.ridge import fit_ridge
 from studyc.analyses.trained.steps import differences
+from studyc.core import scores
 from studyc.core.steps import Artifact
 from tests.support import changed, run_study
 

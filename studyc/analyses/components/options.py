@@ -14,7 +14,6 @@ from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.analyses import Probe
 from studyc.spec.limits import Limit
-from studyc.spec.study import Study
 from studyc.steps.splits import Parts
 
 from .steps import FindComponents
@@ -37,10 +36,6 @@ class PcaProbe(Probe):
     rank: Annotated[int, Field(ge=1, le=4096)] = 2
     """How many components to keep."""
 
-    def asks_of(self, study: Study, task: str) -> bool:
-        covered = any(each == task for _, each in study.pairs_of(self))
-        return covered and not study.tasks[task].examples.stream
-
     def check_examples(self, name: str, checked: CheckedStudy) -> None:
         for model in checked.study.models:
             self.check_model(name, model, Checkpoint("", n_layers=1), checked)
@@ -54,7 +49,7 @@ class PcaProbe(Probe):
                     COORDINATES.check(count * len(checked.datasets[task].table.rows), f"`{name}`")
 
     def plan(self, name: str, planner: Planner) -> None:
-        pairs = [pair for pair in planner.study.pairs_of(self) if pair[1] in planner.datasets]
+        pairs = self.covered(planner.study)
         for model, task in pairs:
             for point in planner.points(model, task):
                 for site in point.model.sites_of(self):

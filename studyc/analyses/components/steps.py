@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from studyc.core.arrays import LEFT_OUT
+from studyc.core.arrays import LEFT_OUT, with_steady_signs
 from studyc.core.featurizers import Subspace
 from studyc.core.steps import Artifact, Context, Cost
 from studyc.steps.editors import Fitted
@@ -31,9 +31,7 @@ class FindComponents(Fitted):
         mean = x[taken].mean(axis=0)
         _, strengths, axes = np.linalg.svd(x[taken] - mean, full_matrices=False)
         shares = strengths**2 / (strengths @ strengths)
-        basis = axes[: min(self.rank, np.count_nonzero(shares > _ROUNDING))].T
-        # An SVD leaves signs free. Make each largest weight positive, for steady figures.
-        basis = basis * np.sign(basis[np.abs(basis).argmax(axis=0), np.arange(basis.shape[1])])
+        basis = with_steady_signs(axes[: min(self.rank, np.count_nonzero(shares > _ROUNDING))].T)
         points = ((x - mean) @ basis).tolist()
         components = [
             {"component": index + 1, "variance_share": shares[index], "n_rows": len(taken)}

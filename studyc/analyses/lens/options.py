@@ -11,7 +11,8 @@ from studyc.planning.planner import Planner
 from studyc.spec.analyses import Probe
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import Invalid
-from studyc.spec.measures import Measures, lacking_for, measures_of
+from studyc.spec.measures import Measures, check_measurable, measures_of
+from studyc.spec.references import check_in_prompt
 from studyc.spec.study import Study
 
 from .steps import Decode
@@ -37,30 +38,16 @@ class LensProbe(Probe):
         return self
 
     def covered(self, study: Study) -> list[tuple[str, str]]:
-        return [
-            (model, task)
-            for model, task in study.pairs_of(self)
-            if study.models[model].source and not study.tasks[task].examples.stream
-        ]
+        return [pair for pair in super().covered(study) if study.models[pair[0]].source]
 
     def measures(self, study: Study, task: str) -> tuple[str, ...]:
         unanswered = study.tasks[task].answer is None and not self.measure
         return ("kl",) if unanswered else measures_of(self.measure, study.tasks[task])
 
-    def asks_of(self, study: Study, task: str) -> bool:
-        return any(each == task for _, each in self.covered(study))
-
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         for task in {task for _, task in self.covered(study)}:
-            spec, at = study.tasks[task], ("probes", name)
-            key = self.measure and lacking_for(self.measure, spec)
-            if key and not findings.is_damaged(("tasks", task)):
-                message = f"`{task}` has no `{key}`, which the `measure` needs"
-                findings.error((*at, "measure"), message, "add it, or name other `tasks`")
-            for position in spec.read_at:
-                if position.startswith("answer:") and position != "answer:0":
-                    message = f"a lens reads the prompt, and `{position}` lies within the answer"
-                    findings.error(at, message, "give it a task of its own", at_key=True)
+            check_measurable(self.measure, study, task, ("probes", name), findings)
+            check_in_prompt(study.tasks[task].read_at, "a lens", ("probes", name), findings)
 
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
         for task in (task for each, task in self.covered(checked.study) if each == model):

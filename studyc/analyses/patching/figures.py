@@ -1,4 +1,4 @@
-"""Heat maps of an intervention's effects."""
+"""Heat maps of an intervention's effects, and curves that set them beside their controls."""
 
 from functools import partial
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 
 from studyc.core.steps import Row
-from studyc.reporting.figure import FLAT, drawn_from, panels
+from studyc.reporting.figure import COLOURS, FLAT, WHOLE, drawn_from, panels
 
 _drawn_from = partial(drawn_from, choices="ranked_effects")
 
@@ -17,7 +17,7 @@ WITH shown AS (
         try_cast(split_part(site, ':', 2) AS INTEGER) AS head
     FROM ranked_effects
     WHERE intervention = $intervention AND subject = $subject AND measure = $measure
-        AND effect IS NOT NULL AND layer IS NOT NULL
+        AND effect IS NOT NULL AND layer IS NOT NULL AND type <> 'steer'
 )
 SELECT if(is_fraction, 'fraction', 'effect') AS quantity, if(is_fraction, fraction, effect) AS shade,
     layer, effect, effect_low, effect_high, significant,"""
@@ -41,6 +41,38 @@ def effects_by_head(rows: list[Row]) -> Any:
     """The effect of each head's output, query, key or value, by layer and head."""
     return _heat_map(
         rows, alt.X("column:O", title="head", axis=FLAT), len({r["column"] for r in rows})
+    )
+
+
+@drawn_from(
+    """
+SELECT experiment AS panel, subspace AS series, coalesce(layer, 0) AS x, effect, effect_low, effect_high
+FROM subspace_effects WHERE measure = $measure ORDER BY experiment, subspace LIKE '(%', subspace, layer""",
+    choices="subspace_effects",
+)
+def subspaces_by_layer(rows: list[Row]) -> Any:
+    """The effect of each method's subspace by layer, beside the whole site and random subspaces."""
+    return _curves(rows, alt.X("x:Q", title="layer", axis=WHOLE), "largest effect over positions")
+
+
+@_drawn_from("""
+WITH own AS (FROM controlled_effects WHERE intervention = $intervention AND subject = $subject AND measure = $measure AND type = 'steer')
+SELECT site_text || ', at ' || position AS panel, series, scale AS x, effect, effect_low, effect_high FROM (
+    SELECT *, 'steered' AS series FROM own WHERE control = 'random'
+    UNION ALL BY NAME
+    SELECT * REPLACE (control_effect AS effect, control_low AS effect_low, control_high AS effect_high), control AS series FROM own
+) ORDER BY layer, site, position, series <> 'steered', series DESC, scale""")
+def dose_response(rows: list[Row]) -> Any:
+    """A steering's effect at each scale, beside its controls, with 95% intervals."""
+    return _curves(rows, alt.X("x:Q", title="scale"), "effect")
+
+
+def _curves(rows: list[Row], x: Any, title: str) -> Any:
+    colours = alt.Scale(domain=list(dict.fromkeys(row["series"] for row in rows)), range=COLOURS)
+    base = alt.Chart().encode(x=x, color=alt.Color("series:N", title=None, scale=colours))
+    means = base.mark_line(point=True).encode(y=alt.Y("effect:Q", title=title))
+    return panels(
+        base.mark_rule().encode(y="effect_low:Q", y2="effect_high:Q") + means, rows, 260, 200
     )
 
 

@@ -5,7 +5,9 @@ from studyc.spec.limits import Limit
 _HINT = "name fewer `layers`, `sites` or positions, or lower `examples`"
 
 EFFECTS = Limit(
-    100_000, "sites × positions × measures of a patch or an ablation on one prompt", _HINT
+    100_000,
+    "sites × positions × measures × probes × scales of an intervention on one prompt",
+    _HINT,
 )
 TRIED = Limit(100_000_000, "such effects × examples", _HINT)
 LISTED = Limit(2_000_000, "rows that `by_example` lists for one prompt", _HINT)

@@ -3,23 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
 from studyc.core.sites import Extent, Site, sites_named
+from studyc.errors import suggest
 from studyc.models.checkpoints import Checkpoint
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner
-from studyc.spec.analyses import Intervention, Scoped
 from studyc.spec.diagnostics import Findings
-from studyc.spec.fields import Invalid, Section, Several, SiteText, one_or_more
-from studyc.spec.measures import Measures, lacking_for, measures_of
-from studyc.spec.positions import check_position
+from studyc.spec.fields import Invalid, Section, Several, SiteText
 from studyc.spec.study import Study
 
-from . import checks, planning
+from . import planning
+from .changing import Changing
 from .steps.pairs import Source
-
-At = Annotated[str, AfterValidator(lambda text: text if text == "each" else check_position(text))]
 
 
 class Member(Section):
@@ -37,27 +34,19 @@ class Member(Section):
         return self
 
 
-class Replacing(Intervention, Scoped):
+class Replacing(Changing):
     model_config = ConfigDict(serialize_by_alias=True)
 
     counterfactual: str | None = Field(None, alias="from")
     """The task's counterfactual whose activations are put in."""
     together: Annotated[Several[Member], Field(min_length=1)] | None = None
     """In place of `layers` and `sites`: a list of `{layer, site}` that are changed in one pass."""
-    at: Annotated[Several[At], Field(min_length=1), one_or_more(str)] | None = None
-    """Positions, by default `read_at`. `each` tries every token alone, and `all` all at once."""
     path: Literal["total", "direct"] = "total"
     """With `direct`, the change reaches the logits and no later attention or MLP."""
-    through: str | None = None
-    """A probe. Only its subspace changes, which is fitted to the training part."""
-    part: Literal["all", "test"] | None = None
-    """Which of the kept examples to use. By default `test` with `through`, and else `all`."""
-    measure: Measures | None = None
-    """By default `logit_difference` where the task has a `foil`, and else `log_probability`."""
     method: Literal["exact", "gradient"] = "exact"
     """`gradient` estimates all effects to first order, and checks the largest exactly."""
-    examples: PositiveInt | None = None
-    """The most examples to use, drawn at random."""
+    audit: bool = True
+    """With `through`, also tries the whole site, random subspaces, and the subspace's parts."""
     by_example: bool = False
     """Also records the effect on each example, in `example_effects`."""
 
@@ -87,38 +76,28 @@ class Replacing(Intervention, Scoped):
         raise NotImplementedError
 
     @property
-    def is_tested(self) -> bool:
-        return self.part == "test" if self.part else self.through is not None
+    def lists_examples(self) -> bool:
+        return self.by_example
 
     def trials(
         self, layers: Sequence[int], extents: Mapping[str, Extent]
     ) -> list[tuple[Site, ...]]:
-        """The sites of each pass."""
         if not self.together:
-            return [(site,) for site in self.sites_among(layers, extents)]
+            return super().trials(layers, extents)
         named = (sites_named([each.site], [each.layer or 0], extents) for each in self.together)
         return [tuple(sorted({site for sites in named for site in sites}))]
 
-    def covered(self, study: Study) -> list[tuple[str, str]]:
-        """The (model, task) pairs that it can apply to."""
-        return [pair for pair in study.pairs_of(self) if not self.obstacle(study, *pair)]
-
     def obstacle(self, study: Study, model: str, name: str) -> tuple[str, str] | None:
-        """Why it cannot apply, and the key that would name the model or the task at fault."""
-        task = study.tasks[name]
-        if study.models[model].source is None:
-            return f"`{model}` is {study.models[model].noun}, and cannot be run", "models"
-        if task.examples.stream:
-            return f"the {task.examples.noun} of `{name}` have no answer to measure", "tasks"
-        if key := lacking_for(measures_of(self.measure, task), task):
-            return f"`{name}` has no `{key}`, which the `measure` needs", "tasks"
-        if self.counterfactual not in (None, *task.counterfactuals):
+        if found := super().obstacle(study, model, name):
+            return found
+        if self.counterfactual not in (None, *study.tasks[name].counterfactuals):
             return f"`{name}` has no counterfactual `{self.counterfactual}`", "tasks"
-        probe = study.probes.get(self.through or "")
-        reads = probe and (study.concepts_of(probe, name) or probe.asks_of(study, name))
-        if probe and not (reads and (model, name) in study.pairs_of(probe)):
-            return f"the probe `{self.through}` reads nothing of `{model}` on `{name}`", "tasks"
         return None
+
+    def hint_for(self, study: Study, task: str) -> str | None:
+        known = study.tasks[task].counterfactuals
+        is_unknown = self.counterfactual not in (None, *known)
+        return suggest(str(self.counterfactual), known, "counterfactuals") if is_unknown else None
 
     def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
         names = tuple(each.site for each in self.together) if self.together else self.sites
@@ -128,20 +107,11 @@ class Replacing(Intervention, Scoped):
         within = (each.layer or 0 for each in self.together or () if each.site != "embeddings")
         return (*within, *(self.layers or ())) if self.sites_in(study, model) else ()
 
-    def asks_of(self, study: Study, task: str) -> bool:
-        return any(each == task for _, each in self.covered(study))
-
-    def splits(self, study: Study, task: str) -> bool:
-        return (self.is_tested or self.through is not None) and self.asks_of(study, task)
-
-    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
-        checks.check_keys(self, ("interventions", name), study, findings)
-
-    def check_examples(self, name: str, checked: CheckedStudy) -> None:
-        checks.check_sizes(self, ("interventions", name), checked, {})
-
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
-        checks.check_model(self, ("interventions", name), model, found, checked)
+        if found.is_encoder and self.path == "direct" and self.sites_in(checked.study, model):
+            message = f"`{model}` is an encoder, whose norms leave no direct path"
+            checked.file.findings.error(("interventions", name, "path"), message, "remove it")
+        super().check_model(name, model, found, checked)
 
     def plan(self, name: str, planner: Planner) -> None:
         planning.plan_intervention(name, self, planner)
@@ -181,3 +151,11 @@ class AblateIntervention(Replacing):
     @property
     def source(self) -> Source:
         return self.replacement
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        super().check_keys(name, study, findings)
+        for key in self.through if self.replacement == "mean" else ():
+            if key in study.probes and not study.probes[key].is_linear:
+                message = f"the features of `{key}` at the mean are not their means"
+                hint = "state `with: zero` or `with: resample`"
+                findings.error(("interventions", name), message, hint, at_key=True)

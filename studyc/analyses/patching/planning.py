@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from studyc.core.plan import Labels
 from studyc.core.sites import Site
 from studyc.core.steps import Step
-from studyc.planning.planner import Fit, Planner, ReadPoint, variant_label
-from studyc.spec.measures import measures_of
+from studyc.planning.planner import Planner
 from studyc.spec.positions import field_names
 from studyc.steps.editors import Fitted
 from studyc.steps.splits import Parts
 
+from .comparing import EVERYWHERE, Scope, plan_angles, scopes_of
+from .steps.dissect import Audit, Dissect
 from .steps.effects import Effects, Grid, Largest, Search
 from .steps.means import Average
 from .steps.pairs import Pairs, Prompted
@@ -31,91 +31,52 @@ if TYPE_CHECKING:
 # A share of the pairs is what one worker takes. Each checks its layout, so none is too small.
 _LEAST_SHARE = 32
 _MOST_SHARES = 64
-_EVERYWHERE = ("each", "all")
 
 
 def plan_intervention(name: str, spec: Replacing, planner: Planner) -> None:
-    searches = [
-        each.search()
-        for model, task in spec.covered(planner.study)
-        for point in planner.points(model, task)
-        if point.read_at == planner.study.tasks[task].read_at[0]
-        for each in _sweeps(name, spec, planner, point)
-        if each.trials
-    ]
-    if searches:
+    scopes = scopes_of(name, spec, planner)
+    if searches := [_Sweep(spec, planner, each).search() for each in scopes if each.trials]:
         options = {"searches": tuple(searches), "by_example": spec.by_example}
         options |= {"seed": planner.study.seed, "size": f"sweeps: {len(searches):,}"}
         planner.draft.share(Effects, {"intervention": name}, options.copy)
+    plan_angles(name, planner)
 
 
-def _sweeps(name: str, spec: Replacing, planner: Planner, point: ReadPoint) -> Iterator[_Sweep]:
-    """Without a probe, all positions share one. With one, each position has its own subspace."""
-    at = spec.at or planner.study.tasks[point.task].read_at
-    if spec.through is None:
-        yield _Sweep(name, spec, planner, point, at)
-        return
-    probe = planner.study.probes[spec.through]
-    concepts: Sequence[str | None] = planner.study.concepts_of(probe, point.task) or [None]
-    for position in at:
-        there = point if position in _EVERYWHERE else replace(point, read_at=position)
-        for concept in concepts:
-            for fit in probe.fits(spec.through, planner, there, concept):
-                yield _Sweep(name, spec, planner, there, (position,), concept, fit)
-
-
-@dataclass(frozen=True)
 class _Sweep:
-    name: str
-    spec: Replacing
-    planner: Planner
-    point: ReadPoint
-    at: tuple[str, ...]
-    concept: str | None = None
-    fit: Fit | None = None
-
-    @cached_property
-    def trials(self) -> list[Trial]:
-        return self.spec.trials(self.point.model.layers, self.point.model.extents)
-
-    @property
-    def about(self) -> Labels:
-        about = {"intervention": self.name, **self.point.prompt_labels}
-        if self.fit is None:
-            return about
-        return about | {
-            "at": self.at[0],
-            "concept": self.concept,
-            **variant_label(self.fit.variant),
-        }
+    def __init__(self, spec: Replacing, planner: Planner, scope: Scope) -> None:
+        self.spec, self.planner, self.scope = spec, planner, scope
+        self.point, self.about, self.trials = scope.point, scope.about, scope.trials
+        self.thresholds = planner.study.thresholds_of(self.point.task, PatchingThresholds)
 
     def search(self) -> Search:
-        spec, study, task = self.spec, self.planner.study, self.point.task
-        thresholds = study.thresholds_of(task, PatchingThresholds)
+        spec, thresholds = self.spec, self.thresholds
         grid, exact = self._grid(spec.method), None
-        if spec.method == "gradient" and thresholds.gradient_checks:
-            count = thresholds.gradient_checks
-            exact = self._grid(
-                "exact", self.planner.draft.add(Largest, self.about, grid=grid, count=count)
-            )
-        unit = self.planner.datasets[task].answer_unit
-        labels: dict[str, Any] = {
-            "intervention": self.name,
-            "type": spec.type,
-            **self.point.prompt_labels,
-        }
-        labels |= {"counterfactual": spec.counterfactual, "probe": spec.through}
-        labels |= {"concept": self.concept, "widths": self.about.get("widths")}
+        if spec.method == "gradient" and (count := thresholds.gradient_checks):
+            largest = self.planner.draft.add(Largest, self.about, grid=grid, count=count)
+            exact = self._grid("exact", largest)
+        unit = self.planner.datasets[self.point.task].answer_unit
+        labels: dict[str, Any] = {**self.scope.labels, "type": spec.type}
+        labels |= {"counterfactual": spec.counterfactual, "unit": unit and unit.column}
         labels |= {"replacement": spec.source, "path": spec.path, "method": spec.method}
-        labels["unit"] = unit and unit.column
-        probes = tuple(map(self._probes, grid.trials))
-        fitted_at = self.point.read_at if self.fit and self.at[0] in _EVERYWHERE else None
-        dtype = grid.layers[0][0].weights.dtype
         return Search(
-            labels, grid, exact, probes, spec.source, fitted_at, thresholds.effect_level, dtype
+            labels,
+            grid,
+            exact,
+            self._grid(spec.method, audits=True) if spec.through and spec.audit else None,
+            tuple(map(self._probes, grid.trials)),
+            spec.source,
+            self.scope.fitted_at,
+            thresholds.effect_level,
+            grid.layers[0][0].weights.dtype,
         )
 
-    def _grid(self, method: Literal["exact", "gradient"], only: Step | None = None) -> Grid:
+    def _grid(
+        self,
+        method: Literal["exact", "gradient"],
+        only: Step | None = None,
+        *,
+        audits: bool = False,
+    ) -> Grid:
         by_layer: dict[int, list[Trial]] = defaultdict(list)
         for trial in self.trials:
             by_layer[trial[0].layer].append(trial)
@@ -131,7 +92,7 @@ class _Sweep:
             about = {**self.about, "layer": layer, "examples": f"examples {start + 1} to {stop}"}
             return self.planner.draft.add(
                 Replace,
-                about | ({"check": "exactly"} if only else {}),
+                about | ({"check": "audit" if audits else "exactly"} if only or audits else {}),
                 weights=self.point.model.origin,
                 setup=self._setup,
                 share=(start, start + size),
@@ -140,6 +101,7 @@ class _Sweep:
                 probes=self._probes(sites),
                 average=self._average(layer, sites),
                 only=only,
+                audit=self._audit(layer, sites) if audits else None,
                 size=f"examples × sites: {stop - start:,} × {len(by_layer[layer]):,}",
             )
 
@@ -148,7 +110,24 @@ class _Sweep:
         return Grid(self._setup.pairs, layers, trials, self._setup.measures)
 
     def _probes(self, sites: Sequence[Site]) -> tuple[Fitted, ...]:
-        return tuple(map(self.fit.at, sites)) if self.fit else ()
+        return tuple(map(fit.at, sites)) if (fit := self.scope.fit) else ()
+
+    def _audit(self, layer: int, sites: list[Site]) -> Audit:
+        dissected = self.planner.draft.add(
+            Dissect,
+            {**self.about, "layer": layer},
+            weights=self.point.model.origin,
+            pairs=self._setup.pairs,
+            prompted=self._setup.prompted,
+            source=self.spec.source,
+            sites=tuple(sites),
+            probes=self._probes(sites),
+            average=self._average(layer, sites),
+            differing_share=self.thresholds.differing_share,
+            seed=self.planner.study.seed,
+            size=f"sites: {len(sites):,}",
+        )
+        return Audit(dissected, self.thresholds.random_directions, self.planner.study.seed)
 
     def _average(self, layer: int, sites: list[Site]) -> Average | None:
         if self.spec.source != "mean":
@@ -168,7 +147,7 @@ class _Sweep:
         spec, planner, point = self.spec, self.planner, self.point
         own, other = planner.tokens(point), planner.tokens(point, spec.counterfactual)
         prompted = Prompted(other, own) if spec.source == "example" else Prompted(own, other)
-        measures = measures_of(spec.measure, planner.study.tasks[point.task])
+        measures = spec.measures(planner.study, point.task)
         pairs = planner.draft.add(
             Pairs,
             self.about,
@@ -183,7 +162,7 @@ class _Sweep:
         spec, planner, point = self.spec, self.planner, self.point
         dataset = planner.datasets[point.task]
         other, rows = dataset.counterfactuals.get(spec.counterfactual or ""), dataset.table.rows
-        split = planner.split(point, Site(0), self.concept) if spec.is_tested else None
+        split = planner.split(point, Site(0), self.scope.concept) if spec.is_tested else None
         assert dataset.answer_unit is not None
         return {
             "checkpoint": planner.tokens(point).checkpoint,
@@ -193,8 +172,8 @@ class _Sweep:
             "source": spec.source,
             "has_counterfactual": other is not None,
             "at": tuple(
-                (at, None if at in _EVERYWHERE else planner.position(replace(point, read_at=at)))
-                for at in self.at
+                (at, None if at in EVERYWHERE else planner.position(replace(point, read_at=at)))
+                for at in self.scope.at
             ),
             "field_names": tuple(field_names(dataset.prompts[point.prompt].fields)),
             "units": dataset.answer_unit.codes,

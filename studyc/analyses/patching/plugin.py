@@ -1,19 +1,21 @@
-"""All that patching and ablation add to studyc."""
+"""All that patching, ablation and steering add to studyc."""
 
 from studyc.core.registry import Plugin
 
 from .limits import LIMITS
 from .options import AblateIntervention, PatchIntervention
+from .steering import SteerIntervention
 from .summary import summarise
 from .thresholds import PatchingThresholds
 
 PLUGIN = Plugin(
     __package__,
     main_table="intervention_effects",
-    interventions=(PatchIntervention, AblateIntervention),
+    interventions=(PatchIntervention, AblateIntervention, SteerIntervention),
     thresholds=PatchingThresholds,
     limits=LIMITS,
     views=("views.sql",),
+    tables=("tables.sql", "audits.sql"),
     figures=("figures",),
     section="patching.html",
     findings="patching_found.html",

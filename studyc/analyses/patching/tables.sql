@@ -1,20 +1,20 @@
--- What each patch and ablation does to a measure of the answer, at each site and position.
+-- What each patch, ablation and steering does to a measure of the answer, at each site and position.
 CREATE TABLE history.intervention_effects (
     run_id INTEGER,
     intervention VARCHAR, -- The intervention's name.
-    type VARCHAR, -- patch or ablate.
+    type VARCHAR, -- patch, ablate or steer.
     model VARCHAR,
     task VARCHAR,
     prompt VARCHAR,
     counterfactual VARCHAR, -- The one that `from` names.
     probe VARCHAR, -- The one that `through` names; NULL where the whole site changes.
-    concept VARCHAR, -- The concept that this probe was fitted to.
-    widths VARCHAR, -- Its widths, if it is a TPR probe.
+    concept VARCHAR, -- The concept that this probe was fitted to, or that is steered.
+    widths VARCHAR, -- Its widths if it is a TPR probe, or its rank in a sweep.
     site VARCHAR, -- What is changed in the block. Under `together`, a list of each layer and site.
     layer INTEGER, -- The block, from 0; -1 for the embeddings, and NULL for several sites together.
     position VARCHAR, -- Where in the prompt, as `at` would spell it.
     scale DOUBLE, -- How far an intervention steers; NULL for a patch or an ablation.
-    measure VARCHAR, -- logit_difference, log_probability, probability_difference, accuracy or kl.
+    measure VARCHAR, -- logit_difference, log_probability, probability_difference, accuracy or kl. A steering may add target_probability and waypoint_probability.
     n_examples INTEGER, -- Pairs that were tried here.
     baseline DOUBLE, -- The measure's mean without the change. Under `restore`, that is the counterfactual's run.
     value DOUBLE, -- Its mean with the change. Both use the example's own answer and foil.
@@ -29,7 +29,7 @@ CREATE TABLE history.intervention_effects (
     n_units INTEGER, -- Independent units. Two examples that are each other's counterfactuals are in one.
     token VARCHAR, -- The text at this position, in the first prompt that has it.
     position_order INTEGER, -- Sorts the positions of one sweep as they stand in the prompt, from 0.
-    replacement VARCHAR, -- What is put in: counterfactual, example (under `restore`), mean, zero or resample.
+    replacement VARCHAR, -- What is put in: counterfactual, example (under `restore`), mean, zero or resample. A steering goes along a direction, line, ring or curve.
     path VARCHAR, -- total, or direct.
     method VARCHAR, -- exact, or gradient for a first-order estimate.
     layout VARCHAR -- How the model was run, as in passes.path.
@@ -49,7 +49,8 @@ CREATE TABLE history.gradient_checks (
     position VARCHAR, -- As in intervention_effects.
     measure VARCHAR, -- As in intervention_effects.
     estimate DOUBLE, -- The effect in intervention_effects.
-    exact DOUBLE -- That of running the model with the change.
+    exact DOUBLE, -- That of running the model with the change.
+    probe VARCHAR -- As in intervention_effects.
 );
 
 -- The effect on each example, of an intervention that asks for it with `by_example`.
@@ -67,5 +68,6 @@ CREATE TABLE history.example_effects (
     measure VARCHAR, -- As in intervention_effects.
     example INTEGER, -- The row in the task's source, as in examples.
     baseline DOUBLE, -- Its measure without the change.
-    effect DOUBLE -- What the change adds to that.
+    effect DOUBLE, -- What the change adds to that.
+    probe VARCHAR -- As in intervention_effects.
 );

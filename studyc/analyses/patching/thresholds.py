@@ -12,3 +12,7 @@ class PatchingThresholds(Thresholds):
     """The chance that an intervention calls any effect `significant` that is none."""
     gradient_checks: Annotated[int, Field(ge=0, le=1000)] = 10
     """How many of the largest first-order estimates are also computed exactly."""
+    random_directions: Annotated[int, Field(ge=1, le=100)] = 5
+    """How many random subspaces an audit tries, and how many random directions a steering does."""
+    differing_share: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
+    """For an audit: the share of the prompts' squared differences in the directions that differ."""

@@ -1,11 +1,73 @@
+CREATE MACRO effect_key(e) AS [
+    e.intervention, e.model, e.task, e.prompt, e.probe, e.concept, e.widths,
+    e.site, e.layer::VARCHAR, e.position, e.scale::VARCHAR, e.measure
+];
+
 -- The effects of each intervention and measure in order, the significant ones first.
 CREATE VIEW ranked_effects AS
 SELECT
     intervention_effects.*,
     CASE WHEN layer IS NULL THEN site ELSE site_text(layer, site) END AS site_text, -- The layer and site in words.
-    concat_ws(' · ', model, task, nullif(prompt, 'default'), concept, widths) AS subject, -- The model and task, with any other prompt or concept.
+    concat_ws(' · ', model, task, nullif(prompt, 'default'), probe, concept, widths) AS subject, -- The model and task, with any other prompt, probe or concept.
     row_number() OVER (
-        PARTITION BY intervention, model, task, prompt, concept, widths, measure
-        ORDER BY significant DESC, abs(effect) DESC, layer, site, position_order
+        PARTITION BY intervention, model, task, prompt, probe, concept, widths, measure
+        ORDER BY significant DESC, abs(effect) DESC, layer, site, position_order, scale
     ) AS rank -- From 1, by the size of the effect.
 FROM intervention_effects;
+
+-- Each effect of a steering or through a probe, beside each of its controls.
+CREATE VIEW controlled_effects AS
+SELECT
+    ranked_effects.*,
+    control, -- As in effect_controls.
+    c.effect AS control_effect, -- The control's own effect.
+    c.effect_low AS control_low, -- The lower end of its 95% interval.
+    c.effect_high AS control_high, -- The upper end.
+    difference, -- effect minus control_effect, example by example.
+    difference_low, -- The lower end of its 95% interval.
+    difference_high, -- The upper end.
+    a.rank AS subspace_rank, -- The dimensions that are changed.
+    illusory -- As in audits.
+FROM ranked_effects
+JOIN effect_controls c ON effect_key(c) = effect_key(ranked_effects)
+JOIN audits a ON effect_key(a) = effect_key(ranked_effects);
+
+-- For each method of finding a subspace, the largest effect over the positions of each layer. The audit adds the whole site and random subspaces.
+CREATE VIEW subspace_effects AS
+WITH tried AS (
+    SELECT *, concat_ws(' · ', probe, concept, widths) AS subspace FROM ranked_effects
+    WHERE probe IS NOT NULL AND type <> 'steer' AND effect IS NOT NULL
+    UNION ALL BY NAME
+    SELECT * REPLACE (control_effect AS effect, control_low AS effect_low, control_high AS effect_high),
+        if(control = 'random', '(random, rank ' || subspace_rank || ')', '(whole site)') AS subspace
+    FROM controlled_effects WHERE type <> 'steer' AND control IN ('whole site', 'random')
+)
+SELECT
+    concat_ws(' · ', model, task, nullif(prompt, 'default'), type || coalesce(' from ' || counterfactual, ''),
+        nullif(replacement, 'counterfactual'), nullif(path, 'total'), nullif(method, 'exact'), site) AS experiment, -- What is done to which site of which model, on which task.
+    measure, -- As in intervention_effects.
+    subspace, -- The probe with its concept and widths, or a control in brackets.
+    layer, -- As in intervention_effects.
+    position, -- The one with the largest effect.
+    effect, -- As in intervention_effects.
+    effect_low, -- As in intervention_effects.
+    effect_high -- As in intervention_effects.
+FROM tried
+QUALIFY row_number() OVER (
+    PARTITION BY experiment, measure, subspace, layer ORDER BY abs(effect) DESC, position, effect_low
+) = 1;
+
+-- The methods of finding a subspace, side by side.
+CREATE VIEW method_comparison AS
+SELECT
+    experiment,
+    measure,
+    subspace,
+    avg(effect) AS mean_effect, -- The mean over layers of each one's largest effect, as in CausalGym.
+    arg_max(layer, abs(effect)) AS best_layer, -- The layer with the largest effect of all.
+    arg_max(position, abs(effect)) AS best_position, -- Its position.
+    arg_max(effect, abs(effect)) AS best_effect, -- That effect. It was chosen for its size, and so is a little too large.
+    arg_max(effect_low, abs(effect)) AS best_low, -- The lower end of its 95% interval.
+    arg_max(effect_high, abs(effect)) AS best_high -- The upper end.
+FROM subspace_effects
+GROUP BY ALL;

@@ -15,7 +15,6 @@ from studyc.errors import listing
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Fit, Planner, ReadPoint
 from studyc.spec.analyses import Probe
-from studyc.spec.study import Study
 from studyc.steps.concept import StoreTarget
 from studyc.steps.feeds import TableFeed
 from studyc.steps.splits import Parts
@@ -37,10 +36,6 @@ class DistanceProbe(Probe):
     """The kind of probe."""
     rank: Annotated[int, Field(ge=1, le=4096)] = 128
     """The dimensions that it maps to."""
-
-    def asks_of(self, study: Study, task: str) -> bool:
-        covered = any(each == task for _, each in study.pairs_of(self))
-        return covered and not study.tasks[task].examples.stream
 
     def check_examples(self, name: str, checked: CheckedStudy) -> None:
         for task in (task for task in checked.datasets if self.asks_of(checked.study, task)):

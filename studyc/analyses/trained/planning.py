@@ -94,7 +94,7 @@ class _Target:
         )
         is_small = count < self.thresholds.small_data and split.given is None and not widths
         if folds := _USUAL_FOLDS * is_small if split.folds is None else split.folds:
-            feed = planner.feeds.of_every_part(self.point, site, self.concept, probe.takes_bins)
+            feed = planner.feeds.of_parts(self.point, site, self.concept, probe.takes_bins, *PARTS)
             units = planner.units(task, self.concept)
             yield add(CrossValidate, about, feed=feed, n_folds=folds, units=units, **shared)
         wanted = probe.solver == "logistic" if probe.codelength is None else probe.codelength

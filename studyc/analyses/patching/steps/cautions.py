@@ -6,13 +6,11 @@ import numpy as np
 
 from studyc.core.steps import Row
 
-from .pairs import Source
-
 _FEW_UNITS = 10
 
 
 def cautions_of(
-    row: Row, source: Source, estimated: str | None, fitted_at: str | None, dtype: str
+    row: Row, source: str, estimated: str | None, fitted_at: str | None, dtype: str
 ) -> Iterator[str]:
     if not row["n_examples"]:
         yield "no pair of prompts can be matched at this position"

@@ -1,5 +1,6 @@
 """Sums the pairs up: each effect's mean and interval, and whether it stands in the whole search."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -14,14 +15,10 @@ from studyc.core.intervals import Means, means_over_units
 from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
 
 from .cautions import agreement, cautions_of
+from .controls import KEYS, Controls
 from .pairs import Pairs, Source
 from .replace import Replace, Trial
 
-_TABLES = ("intervention_effects", "gradient_checks", "example_effects")
-_KEYS = (
-    *("intervention", "model", "task", "prompt", "concept", "widths"),
-    *("site", "layer", "position", "measure"),
-)
 _ROUNDING = 1e-5  # of the baseline, or of 1 nat
 _NO_CHANGE = 1e-4
 _ERRORS_FROM_ZERO = 2
@@ -70,6 +67,7 @@ class Search(Inputs):
     grid: Grid
     exact: Grid | None
     """Under `method: gradient`, the largest effects again."""
+    audit: Grid | None
     probes: tuple[tuple[Step, ...], ...]
     """For each trial, those that it goes through."""
     source: Source
@@ -81,6 +79,7 @@ class Search(Inputs):
 
 class Effects(Step):
     kind = "effects"
+    version = 2
 
     searches: tuple[Search, ...]
     by_example: bool
@@ -88,17 +87,19 @@ class Effects(Step):
 
     def compute(self, context: Context) -> Artifact:
         counts = [_count(search.grid, context) for search in self.searches]
-        tables: dict[str, list[Row]] = {name: [] for name in _TABLES}
+        tables: dict[str, list[Row]] = defaultdict(list)
         for search, count in zip(self.searches, counts, strict=True):
             # Each search gets a share of the rate of false findings, by the effects that it tries.
             summed = _Summed(search, context, search.effect_level * count / sum(counts), self.seed)
-            tables["intervention_effects"] += summed.effect_rows()
+            for table, row in summed.effect_rows():
+                tables[table].append(row)
             tables["gradient_checks"] += summed.checks
             tables["example_effects"] += summed.example_rows() if self.by_example else ()
         return Artifact(tables=tables)
 
     def cost(self, examples: int, width: int) -> Cost:
-        shares = (s for each in self.searches for own in each.grid.layers for s in own)
+        grids = (grid for each in self.searches for grid in (each.grid, each.audit) if grid)
+        shares = (step for grid in grids for own in grid.layers for step in own)
         size = sum(step.cost(0, 0).disk_at_most for step in shares)
         return Cost(disk_at_most=150 * size * self.by_example, memory={"effects": 4 * size})
 
@@ -124,8 +125,10 @@ class _Summed:
         self.baseline, self.swapped = (grid.read(name, context) for name in ("baseline", "swapped"))
         self.checks = list(self._checks())
 
-    def effect_rows(self) -> Iterator[Row]:
+    def effect_rows(self) -> Iterator[tuple[str, Row]]:
+        """Each with its table."""
         search, shape = self.search, self.effects.shape[1:]
+        controls, dissected = self._controls()
         effects = self._means(self.effects)
         # A pair has a position or lacks it at every site alike.
         there = np.where(np.isfinite(self.effects).any(axis=1), 1, np.nan)
@@ -142,16 +145,37 @@ class _Summed:
             row |= {"n_examples": count, "n_units": effects.n_units[column]}
             reasons = (self.context.read(probe).reason for probe in search.probes[trial])
             if reason := self.pairs.reason or next(filter(None, reasons), None):
-                yield row | {"caution": f"nothing was tried, since {reason}"}
+                yield (
+                    "intervention_effects",
+                    row | {"caution": f"nothing was tried, since {reason}"},
+                )
                 continue
             row["n_unmatched"] = len(self.units) - count
             if count:
-                row |= _figures(effects, column, baselines.mean[shared], row["measure"])
+                row |= figures_of(effects, column, baselines.mean[shared], row["measure"])
                 row["fraction"] = _fraction(row["effect"], swaps, shared)
-            notes = cautions_of(
-                row, search.source, estimated.get(row["measure"]), search.fitted_at, search.dtype
-            )
-            yield row | {"caution": "; ".join(notes) or None}
+            estimate, notes = estimated.get(row["measure"]), list[str]()
+            if controls and count:
+                sites = [dissected[str(site)] for site in search.grid.trials[trial]]
+                verdict, notes = controls.verdict(column, row, sites)
+                yield "audits", verdict
+                yield from (("effect_controls", each) for each in controls.rows(column, row))
+            notes += cautions_of(row, search.source, estimate, search.fitted_at, search.dtype)
+            yield "intervention_effects", row | {"caution": "; ".join(notes) or None}
+
+    def _controls(self) -> tuple[Controls | None, dict[str, Row]]:
+        """With what dissection found at each site."""
+        if (grid := self.search.audit) is None or not len(self.effects):
+            return None, {}
+        audits = [step.audit for step, *_ in grid.layers if step.audit]
+        names, count = audits[0].controls, len(self.effects)
+        tried = grid.read("effects", self.context).reshape(count, len(grid.trials), len(names), -1)
+        named = {name: tried[:, :, index].reshape(count, -1) for index, name in enumerate(names)}
+        rows = (
+            row for each in audits for row in self.context.read(each.dissected).tables["_sites"]
+        )
+        controls = Controls(self.effects.reshape(count, -1), named, self.units, self.seed)
+        return controls, {row["site"]: row for row in rows}
 
     def example_rows(self) -> Iterator[Row]:
         rows = self.pairs.arrays["rows"]
@@ -159,7 +183,7 @@ class _Summed:
             labels, own = self._labels(trial, position, measure), self.effects[:, trial, position]
             for pair in np.flatnonzero(np.isfinite(own[:, measure])):
                 figures = {"baseline": self.baseline[pair, measure], "effect": own[pair, measure]}
-                yield {key: labels[key] for key in _KEYS} | {"example": rows[pair]} | figures
+                yield {key: labels[key] for key in KEYS} | {"example": rows[pair]} | figures
 
     def _means(self, values: NDArray[Any]) -> Means:
         flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
@@ -183,14 +207,16 @@ class _Summed:
         for place in zip(*np.nonzero(np.isfinite(exact).any(axis=0)), strict=True):
             labels = self._labels(*place)
             pair = (np.nanmean(each[:, *place], dtype=float) for each in (self.effects, exact))
-            yield {key: labels[key] for key in _KEYS} | dict(
+            yield {key: labels[key] for key in KEYS} | dict(
                 zip(("estimate", "exact"), pair, strict=True)
             )
 
 
-def _figures(effects: Means, column: int, baseline: float, measure: str) -> Row:
+def figures_of(effects: Means, column: int, baseline: float, measure: str) -> Row:
     effect, ends = effects.mean[column], (effects.low[column], effects.high[column])
-    rounding = _ROUNDING * max(abs(baseline), measure != "probability_difference")
+    rounding = _ROUNDING * max(
+        abs(baseline), measure == "log_probability" or "probability" not in measure
+    )
     row = {"baseline": baseline, "value": baseline + effect, "effect": effect}
     if np.isfinite(ends).all():
         row |= {"effect_low": ends[0], "effect_high": ends[1]}

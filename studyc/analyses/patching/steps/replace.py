@@ -12,6 +12,7 @@ from studyc.steps.capture import Grade
 from studyc.steps.editors import Fitted
 
 from .chunks import chunks_within_budget
+from .dissect import Audit
 from .means import Average
 from .pairs import Pairs, Prompted, Source
 
@@ -36,7 +37,7 @@ class Replace(ModelStep):
     """The steps of all layers run together, so that they share the donors' pass.
 
     Its artifact has `baseline` and, of a patch, `swapped`, each (pairs, measures); and `effects`,
-    (pairs, trials, positions, measures). NaN stands where nothing was tried.
+    (pairs, trials × controls, positions, measures). NaN stands where nothing was tried.
     """
 
     kind = "replace"
@@ -52,6 +53,12 @@ class Replace(ModelStep):
     average: Average | None
     only: Step | None
     """Lists the few sites and positions to try, in place of all."""
+    audit: Audit | None = None
+    """Each of its controls is tried in place of the probes."""
+
+    @property
+    def controls(self) -> list[str]:
+        return [""] if self.audit is None else self.audit.controls
 
     @property
     def sites(self) -> list[Site]:
@@ -83,7 +90,7 @@ class Replace(ModelStep):
 
     def cost(self, examples: int, width: int) -> Cost:
         count = (self.share[1] - self.share[0]) * len(self.trials) * len(self.setup.measures)
-        pairs = self.setup.pairs
+        count, pairs = count * len(self.controls), self.setup.pairs
         # Until they are tokenised, prompts are taken to have a token for every three characters.
         tokens = max(map(len, pairs.prompted.recipients.prompts.texts[:100])) // 3 + 1
         most = len(pairs.at) + tokens * any(name == "each" for name, _ in pairs.at)

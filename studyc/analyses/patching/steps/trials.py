@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from studyc.core.featurizers import Featurizer
 from studyc.core.sites import Site
 from studyc.core.steps import Context
 from studyc.models.encoded import Encoded
@@ -20,12 +22,23 @@ from studyc.models.measures import Questions, kl_divergence
 from studyc.models.sweeps import Lane, Observed, Trial, observe, sweep
 from studyc.models.tokens import tokenizer_for
 
+from .dissect import put_in
+
 if TYPE_CHECKING:
     from .replace import Replace
 
 Spot = tuple[range, range]
 """Some tokens of the recipient, and those of the donor. A mean has its number for a start."""
 Results = Mapping["Replace", dict[str, NDArray[Any]]]
+
+
+class _Try(NamedTuple):
+    """A trial under one control, and where its effects go."""
+
+    sites: Trial
+    featurizers: Mapping[Site, Featurizer | None]
+    step: Replace
+    column: int
 
 
 class Trials:
@@ -42,30 +55,25 @@ class Trials:
         for pair, position, a, b, c, d in arrays["spots"][own].tolist():
             self._spots[pair][position].append((range(a, b), range(c, d)))
 
-        fitted = {site: p for s in steps for site, p in zip(s.sites, s.probes, strict=False)}
-        declined = {site for site, probe in fitted.items() if context.read(probe).reason}
-        self._featurizers = {
-            s: p.featurizer(context) for s, p in fitted.items() if s not in declined
-        }
         self._means = {
             site: torch.from_numpy(context.read(step.average).arrays[str(site)])
             for step in steps
             if step.average
             for site in step.sites
         }
-        self._homes = {
-            trial: (step, index)
-            for step in steps
-            for index, trial in enumerate(step.trials)
-            if declined.isdisjoint(trial)
-        }
+        self._tries = [each for step in steps for each in self._tries_of(step)]
         self._tasks = list(self._wanted())
         self.pairs = list(self._spots) if self._tasks and not artifact.reason else []
 
     def blank(self, step: Replace) -> dict[str, NDArray[Any]]:
         measures = len(self._setup.measures)
         shapes: dict[str, tuple[int, ...]] = {
-            "effects": (self._count, len(step.trials), self._n_positions, measures)
+            "effects": (
+                self._count,
+                len(step.trials) * len(step.controls),
+                self._n_positions,
+                measures,
+            )
         }
         shapes |= dict.fromkeys(("baseline", "swapped"), (self._count, measures))
         return {name: np.full(shape, np.nan, dtype=np.float32) for name, shape in shapes.items()}
@@ -73,66 +81,56 @@ class Trials:
     def numbers_held(self, pair: int) -> int:
         """For one pair: the donor's activations, every trial's columns, and a gradient's own."""
         extents, own = self._first.weights.checkpoint.extents, self._recipient(pair)
-        width = sum(extents[site.part].width for trial in self._homes for site in trial)
+        width = sum(extents[site.part].width for site in {s for t in self._tries for s in t.sites})
         spots = {spot for position in self._spots[pair] for spot in self._live(pair, position)}
         tokens = len(spots) + 3 * len(own.prompt) * (self._first.method == "gradient")
         columns = len(own.candidates) + len(own.foils)
-        return tokens * width + len(self._homes) * self._n_positions * columns
+        return tokens * width + len(self._tries) * self._n_positions * columns
 
     def run(self, pairs: list[int], results: Results, share: float) -> set[str]:
         """Writes the pairs' rows, and gives the layouts that ran."""
         paths = set()
-        for positions, trials in self._tasks:
+        for positions, tries in self._tasks:
             if some := [pair for pair in pairs if not positions.isdisjoint(self._spots[pair])]:
                 advance = self._advancing(share / len(self._tasks))
-                paths.add(self._run(some, positions, trials, results, advance))
+                paths.add(self._run(some, positions, tries, results, advance))
         return paths
 
     def _run(
         self,
         pairs: list[int],
         positions: set[int],
-        trials: list[Trial],
+        tries: list[_Try],
         results: Results,
         advance: Callable[[float], None],
     ) -> str:
         model, setup = self._context.model(self._first.weights), self._setup
         questions = self._questions(pairs, self._recipient, setup.measures)
         lanes, donated = self._lanes(pairs, positions, questions)
+        trials = [each.sites for each in tries]
         sources, swapped = self._sources(pairs, donated, trials, questions)
 
-        def replacement(site: Site, before: Tensor, rows: Tensor) -> Tensor:
+        def replacement(own: _Try, site: Site, before: Tensor, rows: Tensor) -> Tensor:
             table = sources.get(site)
-            new = torch.zeros_like(before) if table is None else table[rows.to(table.device)]
-            new, featurizer = new.to(before.device), self._featurizers.get(site)
-            return (
-                new
-                if featurizer is None
-                else featurizer.with_features(before, featurizer.features(new))
-            )
+            new = None if table is None else table[rows.to(table.device)].to(before.device)
+            return put_in(own.featurizers.get(site), before, new)
 
+        replacements = [partial(replacement, each) for each in tries]
         if self._first.method == "gradient":
-            columns, effects, path = estimate(model, questions, lanes, trials, replacement)
+            columns, effects, path = estimate(model, questions, lanes, trials, replacements)
             baseline = questions.measure(columns.double())
             advance(1)
         else:
             swept = sweep(
-                model, questions, lanes, trials, replacement, direct=setup.direct, advance=advance
+                model, questions, lanes, trials, replacements, direct=setup.direct, advance=advance
             )
-            baseline, path = questions.measure(columns := swept.baseline.double()), swept.path
-            effects = torch.stack(
-                [
-                    questions.measure(columns + each) - baseline
-                    for each in swept.changes.flatten(0, 1)
-                ]
-            ).unflatten(0, swept.changes.shape[:2])
+            (baseline, effects), path = swept.measured(questions), swept.path
 
         rows = np.array(pairs) - self._first.share[0]
         for position in positions:
             there = np.array([position in self._spots[pair] for pair in pairs])
             live = [i for i in np.flatnonzero(there) if self._live(pairs[i], position)]
-            for trial, found in zip(trials, effects.numpy(), strict=True):
-                step, index = self._homes[trial]
+            for (*_, step, index), found in zip(tries, effects.numpy(), strict=True):
                 results[step]["effects"][rows[there], index, position] = 0
                 if live:
                     results[step]["effects"][rows[live], index, position] = found[position, live]
@@ -146,16 +144,28 @@ class Trials:
         chosen = self._context.read(grade).arrays["chosen"] if grade else np.zeros(len(prompts[0]))
         return {**arrays, "prompts": prompts, "chosen": chosen}
 
-    def _wanted(self) -> Iterator[tuple[set[int], list[Trial]]]:
-        """Positions, and the trials to make at each of them."""
+    def _tries_of(self, step: Replace) -> Iterator[_Try]:
+        """None where a probe has declined."""
+        context, probes = self._context, dict(zip(step.sites, step.probes, strict=False))
+        for number, trial in enumerate(step.trials):
+            own = {site: probes[site] for site in trial if site in probes}
+            if step.audit is not None:
+                for control, featurizers in step.audit.featurizers(trial, context).items():
+                    column = number * len(step.controls) + step.controls.index(control)
+                    yield _Try(trial, featurizers, step, column)
+            elif not any(context.read(probe).reason for probe in own.values()):
+                yield _Try(trial, {s: p.featurizer(context) for s, p in own.items()}, step, number)
+
+    def _wanted(self) -> Iterator[tuple[set[int], list[_Try]]]:
+        """Positions, and what to try at each of them."""
         if self._first.only is None:
-            listed = [(set(range(self._n_positions)), list(self._homes))]
+            listed = [(set(range(self._n_positions)), self._tries)]
         else:
             names = defaultdict(set)
             for row in self._context.read(self._first.only).tables["_largest"]:
                 names[row["position"]].add(row["trial"])
             listed = [
-                ({at}, [t for t in self._homes if str(t) in own]) for at, own in names.items()
+                ({at}, [t for t in self._tries if str(t.sites) in own]) for at, own in names.items()
             ]
         return (each for each in listed if each[1])
 

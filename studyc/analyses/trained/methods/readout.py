@@ -88,6 +88,10 @@ class Readout:
         weights -= weights.mean(axis=1, keepdims=True) * (weights.shape[1] > 1)
         return Subspace(span(weights.reshape(-1, weights.shape[-1]).T, 1e-6))
 
+    @property
+    def basis(self) -> Floats:
+        return self.subspace.basis
+
     def features(self, x: Any) -> Any:
         return self.subspace.features(x)
 

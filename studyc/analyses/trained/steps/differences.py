@@ -5,9 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+from studyc.core.scores import explained, mean_of
 from studyc.core.steps import Artifact, Context, Inputs, Row, Step
-
-from ..methods.scores import explained, mean_of
 
 _ALL_PAIRS_UP_TO = 30
 _SCORES = ("accuracy", "r2", "uuas")

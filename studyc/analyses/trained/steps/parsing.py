@@ -10,13 +10,11 @@ import numpy as np
 from studyc.core.arrays import Ints, random_stream, span
 from studyc.core.featurizers import Subspace
 from studyc.core.plan import Export
+from studyc.core.scores import accuracy_of, columns_of, mean_of
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import TableFeed
-
-from ..methods.scores import accuracy_of, mean_of
-from .refitting import columns_of
 
 if TYPE_CHECKING:
     from ..methods.trees import Sentence

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from studyc.core.arrays import Floats32, Ints, random_stream
+from studyc.core.scores import accuracy_of, columns_of, r2_of
 from studyc.core.steps import Artifact, Context, Cost, Row
 from studyc.data.splits import join_groups
 from studyc.steps.concept import StoreUnits
@@ -12,7 +13,6 @@ from studyc.steps.feeds import FedStep, Sample, TableFeed
 
 from ..methods.readout import ProbeDesign
 from ..methods.rule import TrainingRule
-from ..methods.scores import Estimate, accuracy_of, r2_of
 
 
 class Refit(FedStep):
@@ -88,7 +88,3 @@ def units_of(sample: Sample, units: StoreUnits | None, context: Context) -> Any:
     if sample.members is None:
         return np.cumsum(sample.examples == 1)
     return sample.groups if units is None else context.read(units).arrays["units"][sample.members]
-
-
-def columns_of(name: str, estimate: Estimate | None) -> Row:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False))

@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, Floats32, Ints, leading_axes
 from studyc.core.plan import Export
+from studyc.core.scores import (
+    accuracy_of,
+    auroc_of,
+    balanced_accuracy_of,
+    columns_of,
+    explained,
+    mean_of,
+    r2_of,
+)
 from studyc.core.steps import Artifact, Context, Row, Step
 from studyc.data.targets import Structure
 from studyc.errors import listing
@@ -16,9 +25,8 @@ from studyc.steps.concept import StoreUnits
 from studyc.steps.feeds import FedStep, Sample, StreamFeed
 
 from ..methods.geometry import principal_components
-from ..methods.scores import accuracy_of, auroc_of, balanced_accuracy_of, explained, mean_of, r2_of
 from .baselines import Met
-from .refitting import Refit, columns_of, units_of
+from .refitting import Refit, units_of
 from .training import Train
 
 

@@ -17,6 +17,10 @@ class Estimate(NamedTuple):
     high: float | None = None
 
 
+def columns_of(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (), strict=False))
+
+
 def mean_of(outcomes: Floats, units: Ints) -> Estimate:
     mean = float(outcomes.mean())
     error, reach = _error(_left_out((outcomes - mean) / len(outcomes), 0 * units, units), units)

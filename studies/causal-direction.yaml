@@ -1,0 +1,37 @@
+# After CausalGym (Arora, Jurafsky and Potts 2024), with words of its own.
+studyc: 1
+name: causal-direction
+question: Which direction in Pythia decides between "any" and "some"?
+
+models:
+  pythia: {source: EleutherAI/pythia-70m, bos: true, dtype: float32}
+
+tasks:
+  licensing:
+    examples:
+      grid:
+        person: [baker, nurse, pilot, tailor, farmer, singer, lawyer, driver, painter, sailor]
+        verb: [thanked, followed, visited, trusted, phoned]
+        people: [guests, clerks, miners, dancers, guards]
+        done: [bought, found, made, seen, sold, shown]
+        negative: [true, false]
+      sample: 600
+      columns: {opening: "'No' if negative else 'The'"}
+    prompt: "{opening} {person} who {verb} the {people} has {done}"
+    answer: "'any' if negative else 'some'"
+    foil: "'some' if negative else 'any'"
+    keep: all
+    unit: none
+    read_at: [field:opening, last]
+    concepts: {negative: {unit: none}}
+    counterfactuals:
+      flipped: {set: {negative: not negative}}
+
+probes:
+  means: {type: linear, fit: mean_difference}
+  logistic: {type: linear, fit: logistic, codelength: false}
+  component: {type: pca, rank: 1}
+  search: {type: das, from: flipped, control: false}
+
+interventions:
+  swap: {type: patch, from: flipped, through: [means, logistic, component, search]}

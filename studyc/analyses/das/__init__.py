@@ -1,0 +1,1 @@
+"""Distributed alignment search: the subspace whose patching changes the answer."""

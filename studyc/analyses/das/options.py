@@ -1,0 +1,163 @@
+"""The keys of a `das` probe, what `check` says of them, and its steps."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from studyc.core.sites import Site, part_of
+from studyc.core.steps import keyed_fields
+from studyc.errors import suggest
+from studyc.models.checkpoints import Checkpoint
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.planner import Fit, Planner, ReadPoint
+from studyc.spec.analyses import Probe
+from studyc.spec.diagnostics import Findings
+from studyc.spec.fields import Sizes
+from studyc.spec.limits import Limit
+from studyc.spec.references import check_in_prompt
+from studyc.spec.study import Study
+from studyc.steps.tokenize import Tokenize
+
+from .methods.rule import SearchRule
+from .steps.pairs import Aims, ChoosePairs
+from .steps.scoring import Interchange
+from .steps.training import SearchSubspace
+
+TRAINED_PAIRS = Limit(
+    100_000_000,
+    "pairs that a `das` probe trains on, over all sites and ranks of one prompt",
+    "name fewer `layers` or `sites`, or lower `steps`",
+)
+
+
+class DasProbe(Probe):
+    """Searches for the subspace whose patching best gives a counterfactual's answer."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+    holds_out = has_subspace = True
+    reads_concepts = False
+
+    type: Literal["das"]
+    """The kind of probe."""
+    counterfactual: str = Field(alias="from")
+    """The task's counterfactual whose activations are put in."""
+    rank: Annotated[Sizes, Field(min_length=1)] = (1,)
+    """The subspace's dimensions. A list tries each."""
+    aim: Literal["counterfactual", "foil"] = "counterfactual"
+    """The answer to train for. `foil` serves a counterfactual that leaves the answer as it is."""
+    control: bool = True
+    """Also searches on a control task, in which an arbitrary token stands for each answer."""
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Of Adam. The defaults of this and the next two are CausalGym's."""
+    batch_size: Annotated[int, Field(ge=1, le=1024)] = 4
+    """The pairs of each step."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.005
+    """At its peak, after a tenth of the steps."""
+
+    @property
+    def n_variants(self) -> int:
+        return len(self.rank)
+
+    def covered(self, study: Study) -> list[tuple[str, str]]:
+        return [pair for pair in super().covered(study) if not self._obstacle(study, *pair)]
+
+    def check_keys(self, name: str, study: Study, findings: Findings) -> None:
+        at, covered = ("probes", name), self.covered(study)
+        for model, task in () if findings.is_damaged(("tasks",)) else study.pairs_of(self):
+            if (obstacle := self._obstacle(study, model, task)) and (self.tasks or not covered):
+                findings.error(at, *obstacle, at_key=True)
+        for task in dict.fromkeys(task for _, task in covered):
+            check_in_prompt(study.tasks[task].read_at, "a search", at, findings)
+
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        for model, task in self.covered(checked.study):
+            dataset = checked.datasets[task]
+            other = dataset.counterfactuals[self.counterfactual]
+            if self.aim == "counterfactual" and other.answers == dataset.answers:
+                message = f"`{self.counterfactual}` changes no answer of `{task}`"
+                hint = "train for the wrong answer with `aim: foil`, or `set` the answer too"
+                checked.file.findings.error(("probes", name, "from"), message, hint)
+            self.check_model(name, model, Checkpoint("", n_layers=1), checked)
+
+    def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
+        findings, at = checked.file.findings, ("probes", name)
+        if model not in dict(self.covered(checked.study)):
+            return
+        for site in self.sites:
+            if (extent := found.extents.get(part_of(site))) and max(self.rank) > extent.width:
+                message = f"`{site}` has only {extent.width:,} dimensions in `{model}`"
+                findings.error((*at, "rank"), message, "lower it")
+        layers = checked.study.models[model].layers or range(found.n_layers)
+        searches = len(self.sites_among(layers, found.extents)) * len(self.rank)
+        with findings.reporting(at):
+            TRAINED_PAIRS.check(searches * self.steps * self.batch_size, f"`{name}`")
+
+    def plan(self, name: str, planner: Planner) -> None:
+        for model, task in self.covered(planner.study):
+            for point in planner.points(model, task):
+                aims = cache(partial(self._aims, name, planner, point))
+                for rank, site in ((r, s) for r in self.rank for s in point.model.sites_of(self)):
+                    for control in (False, True)[: 1 + self.control]:
+                        search = self._search(name, planner, point, aims(control), rank, site)
+                        fields = {"weights": search.weights, "aims": search.aims, "site": site}
+                        score = planner.draft.add(
+                            Interchange, search.about, **fields, search=search, donors=search.donors
+                        )
+                        labels = {**search.about, "rank": rank, "control": control}
+                        planner.draft.publish(
+                            score, labels | {"counterfactual": self.counterfactual}
+                        )
+
+    def fits(self, name: str, planner: Planner, point: ReadPoint, concept: Any) -> Iterator[Fit]:
+        aims = self._aims(name, planner, point, control=False)
+        for rank in self.rank:
+            variant = {"rank": rank} if self.rank[1:] else {}
+            yield Fit(variant, partial(self._search, name, planner, point, aims, rank))
+
+    def _obstacle(self, study: Study, model: str, name: str) -> tuple[str, str] | None:
+        task, hint = study.tasks[name], "mend that, or keep it out with `models` or `tasks`"
+        if study.models[model].source is None:
+            return f"`{model}` is {study.models[model].noun}, and cannot be run", hint
+        if self.counterfactual not in task.counterfactuals:
+            message = f"`{name}` has no counterfactual `{self.counterfactual}`"
+            return message, suggest(self.counterfactual, task.counterfactuals, "counterfactuals")
+        key = "foil" if self.aim == "foil" else "answer"
+        return (f"`{name}` has no `{key}`", hint) if getattr(task, key) is None else None
+
+    def _aims(self, name: str, planner: Planner, point: ReadPoint, control: bool) -> Aims:
+        asked, aimed = planner.asked(point), None
+        other = planner.datasets[point.task].counterfactuals[self.counterfactual]
+        if self.aim == "counterfactual":  # its answers, as they would follow the example's prompt
+            about = {**point.prompt_labels, "answers": f"answers of {self.counterfactual}"}
+            fields = keyed_fields(asked.tokens) | {"answers": other.answers, "foils": None}
+            aimed = planner.draft.add(Tokenize, about, **fields)
+        pairs = planner.draft.add(
+            ChoosePairs,
+            {"probe": name, **point.labels},
+            asked=asked,
+            aimed=aimed,
+            donors=planner.tokens(point, self.counterfactual),
+            present=np.flatnonzero(other.present),
+            keep=planner.keep(point),
+            split=planner.split(point, Site(0)),
+        )
+        return Aims(pairs, asked, aimed, control, planner.study.seed)
+
+    def _search(
+        self, name: str, planner: Planner, point: ReadPoint, aims: Aims, rank: int, site: Site
+    ) -> SearchSubspace:
+        about = {"probe": name, **point.labels, **site.labels, "rank": f"rank {rank}"}
+        return planner.draft.add(
+            SearchSubspace,
+            about | ({"control": "control"} if aims.is_control else {}),
+            weights=point.model.origin,
+            aims=aims,
+            donors=planner.counterfactual_activations(point, site, self.counterfactual),
+            site=site,
+            rank=rank,
+            rule=SearchRule(self.steps, self.batch_size, self.learning_rate),
+            size=f"steps × pairs: {self.steps:,} × {self.batch_size:,}",
+        )

@@ -1,0 +1,140 @@
+"""Trains the searches of all sites in step, so that they share each batch's unchanged pass."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count, islice
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from studyc.core.arrays import Floats32, Ints, random_stream, with_steady_signs
+from studyc.core.featurizers import Subspace
+from studyc.core.sites import Site
+from studyc.core.steps import Artifact, Context, Cost, ModelStep, Step
+from studyc.models.encoded import Choices
+from studyc.steps.editors import Fitted
+
+from ..methods.rule import SearchRule
+from .pairs import Aims
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from studyc.models.interchange import Rehearsal
+    from studyc.models.measures import Questions
+
+    from ..methods.search import Search
+
+_SEARCHES_AT_ONCE = 12
+_NUMBERS_HELD = 100_000_000  # of the batches that are kept for later epochs
+
+
+class SearchSubspace(ModelStep, Fitted):
+    kind = "das"
+    batched_over = ("layer", "site", "rank")
+
+    aims: Aims
+    donors: Step
+    site: Site
+    rank: int
+    rule: SearchRule
+
+    @classmethod
+    def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:
+        if reason := context.read(steps[0].aims.pairs).reason:
+            yield from ((step, Artifact(reason=reason)) for step in steps)
+            return
+        from ..methods.search import Search
+
+        first, searches = steps[0], {}
+        batches = _Batches(first, {step.site for step in steps}, context)
+        donors = {
+            s.site: context.read(s.donors).arrays["activations"][batches.train] for s in steps
+        }
+        for step in steps:
+            rng = random_stream(step.aims.seed, "search", step.site, step.rank)
+            searches[step] = Search(donors[step.site].shape[1], step.rank, step.rule, rng)
+            for page in context.saved(step):
+                searches[step].restore(page.arrays)
+        for number, batch in enumerate(islice(batches.order(), first.rule.steps)):
+            if not (due := [s for s, search in searches.items() if len(search.losses) == number]):
+                continue
+            rehearsal, places = batches.rehearsal(batch), batches.places[batch]
+            own = [(step.site, searches[step], donors[step.site][places]) for step in due]
+            for start in range(0, len(own), _SEARCHES_AT_ONCE):
+                _descend(rehearsal, own[start : start + _SEARCHES_AT_ONCE])
+            context.advance(len(steps) / first.rule.steps)
+            if context.should_save():
+                context.save("search", ((s, Artifact(searches[s].state())) for s in due))
+        for step, search in searches.items():
+            basis = with_steady_signs(search.basis().detach().double().numpy())
+            yield step, Artifact({"basis": basis, "losses": np.array(search.losses)})
+
+    def featurizer(self, context: Context) -> Subspace:
+        return Subspace(context.read(self).arrays["basis"])
+
+    def cost(self, examples: int, width: int) -> Cost:
+        is_repeated = self.rule.steps * self.rule.batch_size > examples // 2
+        memory = {self.site: 4 * examples * width, "batches": 4 * _NUMBERS_HELD * is_repeated}
+        return Cost(disk=8 * (self.rank * width + self.rule.steps), memory=memory)
+
+
+class _Batches:
+    """The training pairs are dealt into batches once. Each epoch takes those in another order."""
+
+    def __init__(self, step: SearchSubspace, sites: set[Site], context: Context) -> None:
+        from studyc.models.interchange import queries_at
+
+        aims, self._model, self._sites = step.aims, context.model(step.weights), sites
+        self._rng = random_stream(aims.seed, "batches")
+        train = self._rng.permutation(context.read(aims.pairs).arrays["train"])
+        self.train: Ints = train[: step.rule.steps * step.rule.batch_size]
+        places = np.arange(len(self.train))
+        self.places = np.array_split(places, -(-len(places) // step.rule.batch_size))
+        examples = aims.asked.tokens.examples(context)
+        choices = aims.choices(step.weights.checkpoint.vocabulary, context)
+        self._examples = [examples[index] for index in self.train]
+        self._choices = [Choices(choices[index].answers, ()) for index in self.train]
+        self._spans = [aims.asked.spans_in(example)[0] for example in self._examples]
+        self._layout = self._model.layout(queries_at(self._questions(places), self._spans), sites)
+        self._held: dict[int, Rehearsal] = {}
+        self._room = _NUMBERS_HELD * (step.rule.steps > len(self.places))
+
+    def order(self) -> Iterator[int]:
+        for _ in count():
+            yield from self._rng.permutation(len(self.places)).tolist()
+
+    def rehearsal(self, batch: int) -> "Rehearsal":
+        from studyc.models.interchange import Rehearsal
+
+        if batch in self._held:
+            return self._held[batch]
+        places = self.places[batch]
+        spans = [self._spans[place] for place in places]
+        made = Rehearsal(self._model, self._questions(places), spans, self._sites, self._layout)
+        if made.n_numbers <= self._room:
+            self._held[batch], self._room = made, self._room - made.n_numbers
+        return made
+
+    def _questions(self, places: Ints) -> "Questions":
+        from studyc.models.measures import Questions
+
+        examples = [self._examples[place] for place in places]
+        return Questions(examples, [self._choices[place] for place in places], ("log_probability",))
+
+
+def _descend(rehearsal: "Rehearsal", searches: list[tuple[Site, "Search", Floats32]]) -> None:
+    """One step of each search, on the cross-entropy of the answers that are aimed at."""
+    import torch
+
+    with torch.enable_grad():
+        patches = [(site, partial(_patched, each.basis(), x)) for site, each, x in searches]
+        losses = -torch.stack(rehearsal.measure(patches)).mean(dim=(1, 2))
+        losses.sum().backward()
+    for (_, search, _), loss in zip(searches, losses.tolist(), strict=True):
+        search.descend(loss)
+
+
+def _patched(basis: "Tensor", donors: Floats32, x: "Tensor", examples: "Tensor") -> "Tensor":
+    basis = basis.to(x.device)
+    return x + (x.new_tensor(donors)[examples.to(x.device)] - x) @ basis @ basis.T

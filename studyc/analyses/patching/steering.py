@@ -1,0 +1,229 @@
+"""The keys of a steering, what `check` says of them, and its steps."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from studyc.core.plan import Labels
+from studyc.core.sites import Site
+from studyc.data.dataset import Dataset
+from studyc.data.splits import PARTS
+from studyc.data.table import plain
+from studyc.errors import UserError, suggest
+from studyc.models.checkpoints import Checkpoint
+from studyc.planning.checking import CheckedStudy
+from studyc.planning.planner import Planner, ReadPoint
+from studyc.spec.concept import Concept
+from studyc.spec.fields import CellValue, Invalid, Several, one_of, one_or_more
+from studyc.spec.study import Study
+from studyc.steps.splits import Parts
+
+from .changing import Changing
+from .comparing import Scope, plan_angles, scopes_of
+from .methods.routes import Along, Route
+from .steps.shifts import Steering
+from .steps.steer import Steer, SteeringEffects
+from .thresholds import PatchingThresholds
+
+_SHARES = (0.25, 0.5, 0.75, 1.0, 1.5)
+_DEVIATIONS = (-4.0, -2.0, -1.0, 1.0, 2.0, 4.0)
+Scale = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class SteerIntervention(Changing):
+    """Adds a vector to each example's activation, at several scales, and measures the answer."""
+
+    type: Literal["steer"]
+    """The kind of intervention."""
+    toward: CellValue = None
+    """A value of the concept. Each example moves from its own value's centroid toward that one."""
+    by: float | None = None
+    """In place of `toward`: each example moves toward the value that lies so many further on."""
+    concept: str | None = None
+    """The one that `toward` or `by` speaks of, if the task has several."""
+    along: Along = "line"
+    """`ring` or `curve` follows that shape of an ordered concept, and tries the line beside it."""
+    direction: PositiveInt = 1
+    """Without `toward` or `by`: which direction of the probe's subspace to go along."""
+    scales: Annotated[Several[Scale], Field(min_length=1), one_or_more(float)] | None = None
+    """Shares of the way to the value, or standard deviations along a direction."""
+    generate: Annotated[int, Field(ge=0, le=200)] = 0
+    """How many tokens the model writes after three of the prompts, under each change."""
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        one_of({"toward": self.toward, "by": self.by}, "a steering", required=False)
+        if not (self._has_route or self.through):
+            raise Invalid("a steering needs `toward`, `by` or `through`")
+        idle = {"direction"} if self._has_route else {"along", "concept"}
+        if stated := idle & self.model_fields_set:
+            word = "beside" if self._has_route else "without"
+            raise Invalid(f"`{min(stated)}` has no meaning {word} `toward` or `by`", "remove it")
+        if "each" in (self.at or ()):
+            raise Invalid("a steering is not tried at `each` token", "list positions, or use `all`")
+        return self
+
+    @property
+    def is_fitted(self) -> bool:
+        return True
+
+    @property
+    def n_changes(self) -> int:
+        return super().n_changes * len(self._scales)
+
+    def measures(self, study: Study, task: str) -> tuple[str, ...]:
+        """The damage, `kl`, is always among them."""
+        is_measured = self.measure or study.tasks[task].answer is not None
+        return tuple(dict.fromkeys((*(super().measures(study, task) if is_measured else ()), "kl")))
+
+    def obstacle(self, study: Study, model: str, name: str) -> tuple[str, str] | None:
+        if (found := super().obstacle(study, model, name)) or not self._has_route:
+            return found
+        concepts = self._concepts(study, name)
+        if len(concepts) > 1:
+            return f"`{name}` has several concepts, and `concept` names none", "tasks"
+        named = f" `{self.concept}`" if self.concept else ""
+        return None if concepts else (f"`{name}` has no concept{named} to steer by", "tasks")
+
+    def hint_for(self, study: Study, task: str) -> str | None:
+        if not self._has_route or len(self._concepts(study, task)) == 1:
+            return None
+        return (
+            "state `concept`: one of a single value or number, which any probe in `through` reads"
+        )
+
+    def check_examples(self, name: str, checked: CheckedStudy) -> None:
+        super().check_examples(name, checked)
+        for task in dict.fromkeys(task for _, task in self.covered(checked.study)):
+            with checked.file.findings.reporting(("interventions", name)):
+                self._route(checked.study, task, checked.datasets[task])
+
+    def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
+        if found.is_encoder and self.generate and self.sites_in(checked.study, model):
+            message = f"`{model}` is an encoder, which writes no text"
+            checked.file.findings.error(("interventions", name, "generate"), message, "remove it")
+        super().check_model(name, model, found, checked)
+
+    def plan(self, name: str, planner: Planner) -> None:
+        study, planned = planner.study, []
+        for scope in scopes_of(name, self, planner):
+            planned += [(scope, self._steer(name, planner, scope, s)) for (s,) in scope.trials]
+        if planned:
+            options = {
+                "steps": tuple(step for _, step in planned),
+                "labels": tuple(self._labels(name, planner, *each) for each in planned),
+                "fitted_at": tuple(scope.fitted_at for scope, _ in planned),
+                "dtypes": tuple(step.weights.dtype for _, step in planned),
+                "effect_levels": tuple(
+                    self._thresholds(study, s.point).effect_level for s, _ in planned
+                ),
+                "seed": study.seed,
+            }
+            planner.draft.share(SteeringEffects, {"intervention": name}, options.copy)
+        plan_angles(name, planner)
+
+    def concepts_for(self, study: Study, task: str, probe: str | None) -> list[str | None]:
+        if self._has_route:
+            return [*self._concepts(study, task)]
+        return super().concepts_for(study, task, probe)
+
+    @property
+    def _has_route(self) -> bool:
+        return self.toward is not None or self.by is not None
+
+    @property
+    def _scales(self) -> tuple[float, ...]:
+        return self.scales or (_SHARES if self._has_route else _DEVIATIONS)
+
+    def _concepts(self, study: Study, task: str) -> list[str]:
+        probes = [p for key in self.through if (p := study.probes.get(key)) and p.reads_concepts]
+        return [
+            name
+            for name, concept in study.tasks[task].concepts.items()
+            if self.concept in (None, name)
+            and not concept.role_names
+            and all(name in study.concepts_of(probe, task) for probe in probes)
+        ]
+
+    def _route(self, study: Study, task: str, dataset: Dataset) -> Route | None:
+        if not self._has_route:
+            return None
+        [name] = self._concepts(study, task)
+        concept: Concept = study.tasks[task].concepts[name]
+        structure = dataset.target(name, binned=False).structure
+        count, toward = len(structure.fillers), self.toward
+        if (
+            count
+            and dataset.concepts[name].positions is None
+            and (self.by is not None or self.along != "line")
+        ):
+            raise UserError(
+                f"the values of `{name}` have no order to move along", "give it an `order`"
+            )
+        if count and (self.by or 0) % 1:
+            raise UserError(f"`by` counts values of `{name}`, and is no whole number", "round it")
+        if self.along == "ring" and not (count or concept.periods):
+            raise UserError(
+                f"`{name}` is continuous, so its ring needs a length", "give it `periods`"
+            )
+        periods = concept.periods or ((count,) if self.along == "ring" else ())
+        if toward is not None:
+            toward = _place_of(toward, name, structure.fillers, structure.meanings)
+        return Route(self.along, toward, self.by, count, periods)
+
+    def _steer(self, name: str, planner: Planner, scope: Scope, site: Site) -> Steer:
+        study, point, concept = planner.study, scope.point, scope.concept
+        split, target = planner.split(point, site, concept), None
+        if concept is not None and not study.tasks[point.task].concepts[concept].role_names:
+            target = planner.feeds.of_parts(point, site, concept, False, "train").target
+        steering = Steering(
+            view=planner.view(point, site, "raw"),
+            train=Parts(split, ("train",)),
+            steered=Parts(split, ("test",) if self.is_tested else PARTS),
+            target=target,
+            probe=scope.fit.at(site) if scope.fit else None,
+            route=self._route(study, point.task, planner.datasets[point.task]),
+            direction=self.direction,
+            scales=self._scales,
+            random_directions=self._thresholds(study, point).random_directions,
+            most=self.examples,
+            seed=study.seed,
+        )
+        return planner.draft.add(
+            Steer,
+            {**scope.about, **site.labels},
+            weights=point.model.origin,
+            steering=steering,
+            asked=planner.asked(point, everywhere=scope.at == ("all",)),
+            site=site,
+            measures=self.measures(study, point.task),
+            generate=self.generate,
+            size=f"scales: {len(self._scales):,}",
+        )
+
+    def _labels(self, name: str, planner: Planner, scope: Scope, step: Steer) -> Labels:
+        unit = planner.datasets[scope.point.task].answer_unit
+        labels: dict[str, Any] = {**scope.labels, **step.site.labels, "type": self.type}
+        labels |= {"position": scope.at[0], "position_order": 0, "unit": unit and unit.column}
+        route = self.along if self._has_route else "direction"
+        return labels | {"replacement": route, "path": "total", "method": "exact"}
+
+    @staticmethod
+    def _thresholds(study: Study, point: ReadPoint) -> PatchingThresholds:
+        return study.thresholds_of(point.task, PatchingThresholds)
+
+
+def _place_of(
+    value: Any, concept: str, labels: tuple[str, ...], meanings: tuple[str, ...]
+) -> float:
+    """Its number among a concept's values, or itself if the concept is continuous."""
+    value = plain(value)
+    if not labels:
+        if isinstance(value, str):
+            raise UserError(f"`{concept}` is continuous, and `toward` is no number", "state one")
+        return float(value)
+    meaning = str(int(value) if not isinstance(value, str) and value % 1 == 0 else value)
+    for names, wanted in ((labels, str(value)), (meanings, meaning)):
+        if wanted in names:
+            return names.index(wanted)
+    raise UserError(f"`{concept}` has no value `{value}`", suggest(str(value), labels, "values"))

@@ -1,0 +1,1 @@
+"""Sparse autoencoders that other libraries have trained."""

@@ -1,0 +1,2 @@
+ALTER TABLE IF EXISTS history.gradient_checks ADD COLUMN probe VARCHAR;
+ALTER TABLE IF EXISTS history.example_effects ADD COLUMN probe VARCHAR;
