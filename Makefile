@@ -26,6 +26,7 @@ docs: setup
 bench: setup .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.model_speed
 	.venv-bench/bin/python -m benchmarks.patch_speed
+	.venv-bench/bin/python -m benchmarks.das_speed
 	.venv-bench/bin/python -m benchmarks.statistics_speed
 	.venv-bench/bin/python -m benchmarks.scaling
 	.venv-bench/bin/python -m benchmarks.sweep_speed

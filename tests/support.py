@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import studyc
@@ -397,6 +398,16 @@ def patching_study(folder):
             "mean": {"type": "ablate", "sites": "mlp", "at": "all", "examples": 9},
         },
     }
+
+
+def save_autoencoder(folder, rows, **settings):
+    """Its features are the parts along some orthonormal rows, and against them."""
+    folder.mkdir(exist_ok=True)
+    rows = np.vstack([rows, -rows]).astype(np.float32)
+    weights = {"W_enc": rows.T.copy(), "W_dec": rows, "b_enc": rows[:, 0] * 0, "b_dec": rows[0] * 0}
+    save_file(weights, folder / "sae_weights.safetensors")
+    sizes = {"d_in": rows.shape[1], "d_sae": len(rows), "hook_point": "blocks.3.hook_resid_post"}
+    (folder / "cfg.json").write_text(json.dumps(sizes | settings))
 
 
 def subspace_study(folder):

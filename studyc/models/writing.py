@@ -40,7 +40,7 @@ def write(
         with network.tapping(site, fed.shape, visit, changes=True):
             output = network.module(**inputs | {network.cache_argument: cache}, use_cache=True)
         # A model that keeps no keys and values reads the whole text each time.
-        cache = output.get("cache", output.get("past_key_values"))
+        cache = output.get(network.cache_argument)
         start = 0 if cache is None else ids.shape[1]
         ids = torch.cat([ids, output.logits[:, -1:].argmax(-1).to(ids.device)], dim=1)
 

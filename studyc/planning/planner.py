@@ -204,7 +204,7 @@ class Planner:
     def _listed_split(self, point: ReadPoint) -> DrawSplit | None:
         """The split that the table of examples shows: that of the first position or layer."""
         probes = [p for p in self.study.probes.values() if p.holds_out]
-        needs = [(point.model.name, point.task) in self.study.pairs_of(probe) for probe in probes]
+        needs = [(point.model.name, point.task) in probe.covered(self.study) for probe in probes]
         needs += [each.splits(self.study, point.task) for each in self.study.interventions.values()]
         if not any(needs):
             return None

@@ -25,6 +25,7 @@ from tests.support import (
     patching_study,
     rule,
     run_study,
+    subspace_study,
     tiny_model,
 )
 
@@ -113,7 +114,11 @@ def patching(_, folder):
     return patching_study(folder)
 
 
-@pytest.mark.parametrize("make", [four_claims, edits, games, patching])
+def subspaces(_, folder):
+    return subspace_study(folder)
+
+
+@pytest.mark.parametrize("make", [four_claims, edits, games, patching, subspaces])
 def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
     study = make(built_model, tmp_path)
@@ -124,6 +129,6 @@ def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, 
     assert studyc.sql(tmp_path / "0", "SELECT device FROM runs").rows == [(device,)]
     # Signs of components, counts of near-ties and names of files all move with the last digits.
     steady = ["examples", "decodability", "effects", "strict_effects", "trainings", "legal_moves"]
-    steady += ["interventions", "shape_fits", "intervention_effects", "lens"]
+    steady += ["interventions", "shape_fits", "intervention_effects", "lens", "interchanges"]
     assert any(here[name] for name in steady[1:])
     assert_tables_close(*({name: each[name] for name in steady} for each in (there, here)), 0.02)

@@ -26,7 +26,14 @@ def test_the_references_are_current(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/study-file.md", "docs/trained-probes.md", "docs/patching.md"]
+    "page",
+    [
+        "README.md",
+        "docs/study-file.md",
+        "docs/trained-probes.md",
+        "docs/patching.md",
+        "docs/subspaces.md",
+    ],
 )
 def test_whole_studies_in_the_docs_pass_check_without_a_warning(page, tmp_path):
     [study] = [text for text in blocks(page, "yaml") if text.startswith("studyc: 1")]
@@ -37,10 +44,13 @@ def test_whole_studies_in_the_docs_pass_check_without_a_warning(page, tmp_path):
     "query",
     blocks("docs/sql.md", "sql")
     + blocks("docs/strict.md", "sql")
-    + blocks("docs/patching.md", "sql"),
+    + blocks("docs/patching.md", "sql")
+    + blocks("docs/subspaces.md", "sql"),
 )
-def test_queries_in_the_docs_find_rows(query, built_run, pairs_run, patching_run):
-    assert any(studyc.sql(run, query).rows for run in (built_run, pairs_run, patching_run))
+def test_queries_in_the_docs_find_rows(query, built_run, pairs_run, patching_run, subspace_run):
+    assert any(
+        studyc.sql(run, query).rows for run in (built_run, pairs_run, patching_run, subspace_run)
+    )
 
 
 def test_the_tutorials_study_is_sound_at_each_stage(tmp_path):

@@ -19,13 +19,20 @@ from studyc.models.devices import Hardware
 from studyc.spec.composing import thresholds_model
 from studyc.spec.thresholds import Thresholds
 from studyc.steps.concept import StoreConcept
-from tests.support import built_study, changed, full_study, mingpt_state, write_study
+from tests.support import (
+    built_study,
+    changed,
+    full_study,
+    mingpt_state,
+    save_autoencoder,
+    write_study,
+)
 
 pytestmark = pytest.mark.slow
 
 READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othello."
 CHAT, CONTRASTED = "tasks.chat.", "tasks.contrasted."
-PATCH, ABLATE = "interventions.patch.", "interventions.ablate."
+PATCH, ABLATE, STEER = "interventions.patch.", "interventions.ablate.", "interventions.steer."
 
 # A field, where it is changed and to what, and the kinds of step that read the change.
 # A dash means that steps are dropped, and that none is new.
@@ -177,7 +184,7 @@ EDITS = [
     ("Member.layer", ABLATE + "together", [{"site": "embeddings"}], "average"),
     ("Member.site", ABLATE + "together", [{"layer": 1, "site": "mlp"}], "average"),
     ("PatchIntervention.at", PATCH + "at", "all", "pairs"),
-    ("PatchIntervention.part", PATCH + "part", "test", "split"),
+    ("PatchIntervention.part", PATCH + "part", "test", "pairs"),
     ("PatchIntervention.measure", PATCH + "measure", "log_probability", "replace"),
     ("PatchIntervention.method", PATCH + "method", "exact", "replace"),
     ("PatchIntervention.examples", PATCH + "examples", 7, "pairs"),
@@ -185,6 +192,26 @@ EDITS = [
     ("PatchIntervention.through", "interventions.inside.through", "geometry", "fit_centroids"),
     ("AblateIntervention.path", ABLATE + "path", "direct", "replace"),
     ("AblateIntervention.replacement", ABLATE + "with", "resample", "pairs"),
+    ("PatchIntervention.audit", "interventions.inside.audit", False, "effects"),
+    ("DasProbe.counterfactual", "probes.search.from", "other", "capture tokenize"),
+    ("DasProbe.rank", "probes.search.rank", 2, "das"),
+    ("DasProbe.aim", "probes.search.aim", "foil", "das_pairs"),
+    ("DasProbe.control", "probes.search.control", False, "-"),
+    ("DasProbe.steps", "probes.search.steps", 9, "das"),
+    ("DasProbe.batch_size", "probes.search.batch_size", 9, "das"),
+    ("DasProbe.learning_rate", "probes.search.learning_rate", 0.1, "das"),
+    ("LeaceProbe.measure", "probes.eraser.measure", "accuracy", "erasure_loss"),
+    ("LeaceProbe.random_erasers", "probes.eraser.random_erasers", 2, "erasure_loss"),
+    ("SaeProbe.source", "probes.features.source", "other-sae", "rank_features reconstruct"),
+    ("SaeProbe.top", "probes.features.top", 2, "rank_features"),
+    ("SaeProbe.centre", "probes.features.centre", True, "rank_features reconstruct"),
+    ("SteerIntervention.toward", "interventions.toward.toward", 4, "steering"),
+    ("SteerIntervention.by", STEER + "by", 3, "steering"),
+    ("SteerIntervention.concept", STEER + "concept", "half", "values"),
+    ("SteerIntervention.along", STEER + "along", "ring", "steering"),
+    ("SteerIntervention.direction", "interventions.push.direction", 2, "steering"),
+    ("SteerIntervention.scales", STEER + "scales", 3, "steering"),
+    ("SteerIntervention.generate", STEER + "generate", 3, "steering"),
     ("EditIntervention.probes", "interventions.edit.probes", ["linear"], "steer"),
     ("EditIntervention.layers", "interventions.squares.layers", [0], "steer"),
     ("EditIntervention.sites", "interventions.squares.sites", "mlp", "train"),
@@ -212,6 +239,8 @@ THRESHOLDS = {
         "jitter_bootstraps lead_standard_errors shape_permutations alignment_weight "
         "dimension_agreement dimension_neighbours dimension_examples"
     ),
+    "dissect": "differing_share",
+    "replace steering": "random_directions",
     "ownership": "span_tolerance",
     "causal_use strict_causal_use": "ablation_examples",
     "causal_use": "random_controls patching_pairs ablation_seed patching_seed",
@@ -301,6 +330,16 @@ def world(tmp_path_factory, built_model):
     study["probes"]["syntax"] = {"type": "distance", "tasks": ["words"]}
     study["probes"]["deep"] = {"type": "mlp", "tasks": ["chat"]}
     study["probes"]["spread"] = {"type": "pca", "tasks": ["words"]}
+    for name, rows in (("sae", np.eye(64)), ("other-sae", np.eye(64)[:9])):
+        save_autoencoder(folder / name, rows, hook_point="blocks.0.hook_resid_post")
+    one = {"tasks": ["read"], "concepts": ["u"]}
+    study["probes"]["search"] = {"type": "das", "from": "next"}
+    study["probes"]["eraser"] = one | {"type": "leace"}
+    study["probes"]["features"] = one | {"type": "sae", "source": "sae"}
+    steer = {"type": "steer", "tasks": ["read"]}
+    study["interventions"]["steer"] = steer | {"by": 1, "concept": "u"}
+    study["interventions"]["toward"] = steer | {"toward": 2, "concept": "u"}
+    study["interventions"]["push"] = steer | {"through": "eraser"}
     study["thresholds"]["max_epochs"] = 2
     return folder, study, set(keys_of(write_study(folder, study)).values())
 
@@ -355,7 +394,7 @@ def test_a_field_moves_the_keys_that_read_it(world, field, path, value, kinds):
 def test_a_threshold_moves_the_keys_that_read_it(world, name):
     [kinds] = [kinds for kinds, names in THRESHOLDS.items() if name in names.split()]
     value = getattr(thresholds_model()(**world[1]["thresholds"]), name)
-    value = 0 if name == "small_data" else another(value)
+    value = {"small_data": 0, "differing_share": 0.9}.get(name, another(value))
     assert first_to_move(world, f"thresholds.{name}", value) == set(kinds.split())
 
 

@@ -17,6 +17,7 @@ from tests.support import (
     pairs_study,
     patching_study,
     run_study,
+    subspace_study,
     write_study,
 )
 
@@ -103,9 +104,9 @@ def edits(model, _):
     return changed(study, "interventions.edit", {"probes": ["p"], "examples": 20})
 
 
-def only(section, name):
+def only(section, name, among=patching_study):
     def study(_, folder):
-        whole = patching_study(folder)
+        whole = among(folder)
         return whole | {"probes": {}, "interventions": {}} | {section: {name: whole[section][name]}}
 
     return study
@@ -119,6 +120,8 @@ def only(section, name):
         (only("interventions", HOSTILE), "studyc.analyses.patching.steps.trials.Trials.run", 2),
         (only("interventions", "mean"), "studyc.models.sweeps.observe", 4),
         (only("probes", "lens"), "studyc.models.lens.decode", 3),
+        (only("probes", HOSTILE, subspace_study), "studyc.analyses.das.steps.training._descend", 5),
+        (only("interventions", "ring", subspace_study), "studyc.models.sweeps.sweep", 2),
     ],
 )
 def test_a_sweep_goes_on_from_within(make, watched, stop, built_model, tmp_path, monkeypatch):

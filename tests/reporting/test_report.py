@@ -15,6 +15,7 @@ from tests.support import HOSTILE, page_file
 pytestmark = pytest.mark.slow
 
 RUNS = ["built_run", "planted_run", "games_run", "pairs_run", "hostile_run", "patching_run"]
+RUNS += ["subspace_run"]
 
 
 def page_of(folder):
@@ -55,7 +56,7 @@ def test_every_chart_is_valid_and_draws(run, request):
         assert re.search("mark-(symbol|rect) role-mark", vl_convert.vegalite_to_svg(spec))
 
 
-@pytest.mark.parametrize("run", ["built_run", "pairs_run", "hostile_run", "patching_run"])
+@pytest.mark.parametrize("run", ["built_run", *RUNS[3:]])
 def test_the_sql_under_each_table_gives_its_numbers(run, request):
     folder = request.getfixturevalue(run)
     figures = re.findall(r"(?s)<figure .*?</figure>", page_of(folder))

@@ -1,6 +1,5 @@
 """Searches, erasers, autoencoders, audits and steerings in whole studies."""
 
-import json
 import os
 import shutil
 from pathlib import Path
@@ -22,6 +21,7 @@ from tests.support import (
     changed,
     planted_study,
     run_study,
+    save_autoencoder,
     subspace_study,
 )
 
@@ -187,18 +187,6 @@ def test_a_search_is_alike_without_any_fast_path(subspace_run, tmp_path, monkeyp
     query = "SELECT log_odds FROM interchanges ORDER BY layer, control"
     plain = studyc.sql(run_study(study, out=tmp_path / "run").folder, query).rows
     np.testing.assert_allclose(plain, studyc.sql(subspace_run, query).rows, atol=2e-3)
-
-
-def save_autoencoder(folder, rows, **settings):
-    """Its features are the parts along some orthonormal rows, and against them."""
-    from safetensors.numpy import save_file
-
-    folder.mkdir(exist_ok=True)
-    rows = np.vstack([rows, -rows]).astype(np.float32)
-    weights = {"W_enc": rows.T.copy(), "W_dec": rows, "b_enc": rows[:, 0] * 0, "b_dec": rows[0] * 0}
-    save_file(weights, folder / "sae_weights.safetensors")
-    sizes = {"d_in": rows.shape[1], "d_sae": len(rows), "hook_point": "blocks.3.hook_resid_post"}
-    (folder / "cfg.json").write_text(json.dumps(sizes | settings))
 
 
 def test_an_autoencoder_finds_a_planted_feature_and_none_for_values_dealt_by_lot(tmp_path):

@@ -28,8 +28,16 @@ class Controls:
     """`effects` and each of the `controls` are (examples, columns); NaN where nothing was tried."""
 
     def __init__(
-        self, effects: NDArray[Any], controls: Mapping[str, NDArray[Any]], units: Ints, seed: int
+        self,
+        effects: NDArray[Any],
+        controls: Mapping[str, NDArray[Any]],
+        units: Ints,
+        seed: int,
+        *,
+        is_natural: bool = False,
     ) -> None:
+        """`is_natural` says that what is put in comes from another prompt."""
+
         def means(values: NDArray[Any]) -> Means:
             return means_over_units(values, units, random_stream(seed, "controls"))
 
@@ -39,7 +47,7 @@ class Controls:
             name: (means(x), means(effects - x))
             for name, x in (named | {"random": random.mean(axis=0)}).items()
         }
-        self._effects = _averages(effects)
+        self._effects, self._is_natural = _averages(effects), is_natural
         self._largest_random = np.abs([_averages(each) for each in random]).max(axis=0)
 
         # The parts are orthogonal patches, so an oblique one is compared in that form.
@@ -75,10 +83,16 @@ class Controls:
                 self._falls_short[name][column] for name in PARTS if name in self._falls_short
             ]
             row["illusory"] = any(splits) if splits else None
-        if (row["outside_share"] or 0) > _MOSTLY:
+        if (row["outside_share"] or 0) > _MOSTLY and not self._needs_no_novelty(column):
             share = f"{row['outside_share']:.0%} of the changed activations"
             notes.append(f"{share} lie outside the range of natural ones")
         return row, notes
+
+    def _needs_no_novelty(self, column: int) -> bool:
+        """Whether directions in which natural activations differ give most of the effect alone."""
+        own = self._means.get(PARTS["differing"][0]) if self._is_natural else None
+        size = self._effects[column]
+        return own is not None and own[0].mean[column] * size > _MOSTLY * size**2
 
     def _doubts(self, column: int, measure: str) -> Iterator[str]:
         short = [name for name, falls in self._falls_short.items() if falls[column]]

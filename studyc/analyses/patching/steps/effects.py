@@ -174,7 +174,11 @@ class _Summed:
         rows = (
             row for each in audits for row in self.context.read(each.dissected).tables["_sites"]
         )
-        controls = Controls(self.effects.reshape(count, -1), named, self.units, self.seed)
+        own, is_natural = (
+            self.effects.reshape(count, -1),
+            self.search.source not in ("mean", "zero"),
+        )
+        controls = Controls(own, named, self.units, self.seed, is_natural=is_natural)
         return controls, {row["site"]: row for row in rows}
 
     def example_rows(self) -> Iterator[Row]:

@@ -31,7 +31,7 @@ _EXAMPLES_WRITTEN = 3
 class Steer(ModelStep):
     """Its artifact has `baseline` (examples, scales, measures), and effects like it by control."""
 
-    kind = "steer"
+    kind = "steering"
     batched_over = ("layer", "site")
 
     steering: Steering
