@@ -107,7 +107,7 @@ def ours(position):
         model = LanguageModel.load(ready.models[0].origin, Placement("cpu"))
         with mock.patch.object(LanguageModel, "load", return_value=model):
             start = process_time()
-            compute(ready, ready.plan.steps, Placement("cpu"))
+            compute(ready, ready.plan, "cpu")
             seconds = process_time() - start
         studyc.run(study, out=folder, device="cpu", report=False)
         odds = studyc.sql(folder, "SELECT log_odds FROM interchanges ORDER BY layer").rows

@@ -2,16 +2,17 @@
 
 import platform
 from importlib.metadata import version
-from time import perf_counter
+from time import perf_counter, process_time
 
 import torch
 
 
 def timed(work):
-    """The seconds that `work()` takes, and its result."""
-    start = perf_counter()
+    """The seconds that `work()` takes, and its result. One thread is timed by its own CPU time."""
+    clock = process_time if torch.get_num_threads() == 1 else perf_counter
+    start = clock()
     result = work()
-    return perf_counter() - start, result
+    return clock() - start, result
 
 
 def print_setup(*packages):

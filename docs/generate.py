@@ -17,6 +17,7 @@ from studyc.spec import limits
 from studyc.spec.composing import study_model, thresholds_model
 from studyc.spec.concept import Concept
 from studyc.spec.counterfactuals import Counterfactual
+from studyc.spec.descriptions import descriptions_of
 from studyc.spec.examples import Subset
 from studyc.spec.locations import Download
 from studyc.spec.study import Model, Split, Synthetic
@@ -68,8 +69,13 @@ def keys_page():
         "where each threshold enters.",
     ]
     for title, section in SECTIONS.items():
+        texts = descriptions_of(section)
         rows = [
-            (f"`{field.alias or name}`", default_of(field), field.description)
+            (
+                f"`{(key := field.alias or name)}`",
+                default_of(field),
+                texts.get(key, field.description),
+            )
             for name, field in section.model_fields.items()
         ]
         parts += [f"## {title}", section.__doc__, table(("Key", "Default", "Meaning"), rows)]

@@ -5,6 +5,7 @@ import pytest
 from filelock import FileLock
 
 from studyc.cli.commands import main
+from studyc.core import memo
 from studyc.models.devices import choose_hardware
 from tests import support
 from tests.devices.simulated import simulated_device
@@ -16,6 +17,13 @@ def pytest_addoption(parser):
         default="simulated",
         help="where tests of devices run: simulated, gpu for the one at hand, or a name of torch's",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(memo.FOLDER, str(tmp_path_factory.mktemp("user-cache")))
+        yield
 
 
 def pytest_collection_finish():

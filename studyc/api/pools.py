@@ -8,7 +8,6 @@ from studyc.engine.progress import Progress
 from studyc.errors import UserError
 from studyc.models.devices import DeviceMap
 
-_EXTRAS = {"cluster": ("distributed", "cryptography"), "spread": ("accelerate",)}
 _MOST_WORKERS = 256
 
 
@@ -24,18 +23,11 @@ def open_pool(
         raise UserError("`--workers` starts a cluster, and `--scheduler` joins one", "keep one")
     if workers is not None and not 1 <= workers <= _MOST_WORKERS:
         raise UserError(f"`--workers` takes a number from 1 to {_MOST_WORKERS}")
-    if device_map is not None:
-        _require("spread", "a device map")
     if (where := workers or scheduler) is None:
         return nullcontext(LocalPool(device, device_map, progress))
-    _require("cluster", "a run on several workers")
+    for module in (name for name in ("distributed", "cryptography") if find_spec(name) is None):
+        hint = 'install studyc with its extra: in a clone, `pip install ".[cluster]"`'
+        raise UserError(f"a run on several workers needs `{module}`", hint)
     from studyc.cluster.pool import cluster_pool
 
     return cluster_pool(where, wait, device, device_map, progress)
-
-
-def _require(extra: str, purpose: str) -> None:
-    for module in _EXTRAS[extra]:
-        if find_spec(module) is None:
-            hint = f'install studyc with its extra: in a clone, `pip install ".[{extra}]"`'
-            raise UserError(f"{purpose} needs `{module}`", hint)

@@ -29,8 +29,12 @@ class Prepared:
     models: list[ResolvedModel]
     plan: Plan
     folder: Path
-    device: str
+    hardware: Hardware
     index: CacheIndex
+
+    @property
+    def device(self) -> str:
+        return self.hardware.device
 
     def footprint(self) -> Footprint:
         steps = [step for step in self.plan.steps if not self.index.is_cached(step)]
@@ -66,4 +70,4 @@ def prepare(
     models = resolve_models(checked, hardware, trusted=trusted, must_reach=must_reach)
     folder = Path("runs", checked.study.name) if out is None else Path(out)
     index = CacheIndex(Cache(folder / "cache"))
-    return Prepared(checked, models, build_plan(checked, models), folder, hardware.device, index)
+    return Prepared(checked, models, build_plan(checked, models), folder, hardware, index)

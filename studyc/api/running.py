@@ -12,6 +12,7 @@ from pathlib import Path
 from studyc.api import reading
 from studyc.api.pools import open_pool
 from studyc.api.preparing import Prepared, StudySource, prepare, read
+from studyc.api.reports import report_of
 from studyc.api.sharing import record_study, warn_of_sharing
 from studyc.core.files import PathName
 from studyc.core.registry import plugins
@@ -95,7 +96,7 @@ def run(
             {"status": "partial", "error": str(failure)} if failure else {"status": "completed"}
         )
         record_run(ready.folder, _run_row(ready, tally, started) | outcome, _tables(ready, tally))
-        page = reading.report(ready.folder, templates=templates) if report else None
+        page = report_of(ready, templates, is_whole=not failure) if report else None
     if failure:
         raise _with_whereabouts(failure, ready.folder, page)
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
@@ -184,12 +185,21 @@ def _run_row(ready: Prepared, tally: Tally, started: datetime) -> Row:
         "study_text": ready.checked.file.text,
         "study": json.dumps(ready.checked.study.model_dump(mode="json", warnings=False)),
         "versions": json.dumps({"python": platform.python_version()} | versions()),
-        "device": ready.device,
+        "device": _device_of(ready, tally),
         "dtype": ", ".join(dtypes) or None,
         "steps_computed": tally.computed,
         "steps_cached": tally.cached,
         "models_loaded": tally.models_loaded,
     }
+
+
+def _device_of(ready: Prepared, tally: Tally) -> str:
+    """A run that computes nothing keeps that of the run before, and so never imports torch."""
+    with suppress(UserError):
+        query = "SELECT device FROM runs ORDER BY run_id DESC LIMIT 1"
+        for (device,) in () if tally.computed else reading.sql(ready.folder, query).rows:
+            return str(device)
+    return ready.device
 
 
 def _now() -> datetime:

@@ -4,14 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from studyc.core.files import PathName, write_whole
-from studyc.core.shipped import shipped
+from studyc.core.shipped import examples
 from studyc.errors import UserError, suggest
 from studyc.spec.composing import study_model
 from studyc.spec.mappings import paths_named
-
-
-def examples() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("studies").glob("*.yaml"))}
 
 
 def init(example: str = "starter", folder: PathName = ".") -> Path:

@@ -1,22 +1,23 @@
 """Arguments and exit status: 0 done, 2 the user can fix it, 130 interrupted, 1 anything else."""
 
+import atexit
+import gc
 import json
 import sys
 from contextlib import suppress
-from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from studyc import StepFailure, StudyError, UserError, api
-from studyc.api.preparing import read
-from studyc.api.starting import examples
-from studyc.cli import output
-from studyc.cli.progress import ProgressBars
+import studyc
+from studyc import StepFailure, UserError, api, cli
+from studyc.cli.formats import Format
+from studyc.core.shipped import examples
 from studyc.models.devices import DeviceMap
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 
 app = typer.Typer(
@@ -52,6 +53,8 @@ ReportOut = Annotated[
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(f"studyc {version('studyc')}")
         raise typer.Exit
 
@@ -72,17 +75,17 @@ def init(
     """Write a commented starter study, or a copy of a shipped one."""
     path = api.init(example)
     print(path)
-    output.tell(f"Next: studyc check {path}")
+    cli.output.tell(f"Next: studyc check {path}")
 
 
 @app.command()
 def check(study: StudyPath) -> None:
     """Report every error in a study. Needs no model and no network."""
-    checked = read(study, download=False)
+    checked = api.preparing.read(study, download=False)
     for warning in checked.file.findings.diagnostics:
-        output.tell(warning)
-    output.print_units(checked.units)
-    output.print_pairs(checked)
+        cli.output.tell(warning)
+    cli.output.print_units(checked.units)
+    cli.output.print_pairs(checked)
     print(f"{study}: ok")
 
 
@@ -97,8 +100,8 @@ def plan(
     """Show the steps, which are cached, and the disk and memory needed. Loads no weights."""
     preview = api.plan(study, out=out, device=device, trust_remote_code=trust_remote_code)
     for warning in preview.warnings:
-        output.tell(warning)
-    (output.print_plan_json if as_json else output.print_plan)(preview)
+        cli.output.tell(warning)
+    (cli.output.print_plan_json if as_json else cli.output.print_plan)(preview)
 
 
 @app.command()
@@ -125,7 +128,7 @@ def run(
     report: Annotated[bool, typer.Option(help="Whether to write the report.")] = True,
 ) -> None:
     """Run what is not cached, and write the database and the report."""
-    with ProgressBars() as progress:
+    with cli.progress.ProgressBars() as progress:
         done = api.run(
             study,
             out=out,
@@ -138,9 +141,9 @@ def run(
             templates=templates,
             report=report,
             progress=progress,
-            warn=output.tell,
+            warn=cli.output.tell,
         )
-    output.print_run(done)
+    cli.output.print_run(done)
 
 
 @app.command()
@@ -163,14 +166,14 @@ def clean(
         dry_run=dry_run,
         force=force,
     )
-    output.print_cleaning(done, dry_run=dry_run)
+    cli.output.print_cleaning(done, dry_run=dry_run)
 
 
 @app.command()
 def report(folder: Folder, templates: TemplateFolder = None, out: ReportOut = None) -> None:
     """Render the report again, from the database alone."""
     print(api.report(folder, templates=templates, out=out))
-    output.tell_notice(api.sql(folder, "SELECT 1"))
+    cli.output.tell_notice(api.sql(folder, "SELECT 1"))
 
 
 @app.command()
@@ -190,18 +193,18 @@ def export(
     """Write the report's tables and figures as files, for a paper."""
     for path in api.export(folder, formats, cell=cell, templates=templates, out=out):
         print(path)
-    output.tell_notice(api.sql(folder, "SELECT 1"))
+    cli.output.tell_notice(api.sql(folder, "SELECT 1"))
 
 
 @app.command()
 def sql(
     folder: Folder,
     query: Annotated[str, typer.Argument(metavar="QUERY", help="For example: FROM verdicts")],
-    form: Annotated[output.Format, typer.Option("--format")] = output.Format.table,
+    form: Annotated[Format, typer.Option("--format")] = Format.table,
 ) -> None:
     """Query a run's results. The query can change nothing."""
-    output.print_result(result := api.sql(folder, query), form)
-    output.tell_notice(result)
+    cli.output.print_result(result := api.sql(folder, query), form)
+    cli.output.tell_notice(result)
 
 
 @app.command()
@@ -222,7 +225,7 @@ def train_othello(
     device: Device = None,
 ) -> None:
     """Train a model of OthelloGPT's design, by default of its size."""
-    with ProgressBars() as progress:
+    with cli.progress.ProgressBars() as progress:
         done = api.train_othello(
             folder,
             layers=layers,
@@ -234,7 +237,7 @@ def train_othello(
             device=device,
             progress=progress,
         )
-    output.tell(f"Its top prediction is legal in {done.legal_top_moves:.2%} of new positions.")
+    cli.output.tell(f"Its top prediction is legal in {done.legal_top_moves:.2%} of new positions.")
     print(folder)
 
 
@@ -251,11 +254,14 @@ def _device_map(text: str | None) -> DeviceMap:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows has a code page by default
+    if arguments is None:  # a command of its own, whose imports leave nothing to collect
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="studyc")
     except UserError as error:
-        output.tell(error if isinstance(error, StudyError) else f"error: {error}")
+        cli.output.tell(error if isinstance(error, studyc.StudyError) else f"error: {error}")
         sys.exit(2)
     except StepFailure as error:
-        output.tell(error)
+        cli.output.tell(error)
         sys.exit(1)

@@ -7,33 +7,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
-from enum import StrEnum
-from functools import partial
 from typing import Any
 
-from studyc import UserError, api
+from studyc import UserError
 from studyc.api.cleaning import Cleaning
 from studyc.api.planning import Preview
 from studyc.api.running import Run
+from studyc.cli.formats import Format
 from studyc.core.registry import plugins
 from studyc.core.steps import Row
 from studyc.data.prompts import members_of
 from studyc.errors import in_bytes, listing
 from studyc.planning.checking import CheckedStudy
 from studyc.reporting.tables import TABLE_FORMATS
+from studyc.results.database import open_results
 from studyc.results.queries import Result
 
 _WARNINGS = """
 SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last')),
     message, hint FROM warnings"""
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    latex = "latex"
-    markdown = "markdown"
 
 
 def tell(message: object) -> None:
@@ -57,10 +49,12 @@ def print_result(result: Result, form: Format) -> None:
 
 
 def print_run(run: Run) -> None:
-    query = partial(api.sql, run.folder)
-    for row in query(_WARNINGS).rows:
+    with open_results(run.folder) as results:
+        warnings = results.query(_WARNINGS).rows
+        parts = [part for p in plugins() if p.summary for part in p.summary(results.query)]
+    for row in warnings:
         warn(*row)
-    for part in (part for plugin in plugins() if plugin.summary for part in plugin.summary(query)):
+    for part in parts:
         if isinstance(part, str):
             print(printable(part))
         elif part[1].rows:

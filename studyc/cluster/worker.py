@@ -54,10 +54,11 @@ _sessions: dict[str, _Session] = {}
 def describe(device: str | None, dask_worker: Any) -> Profile:
     accelerator = RESOURCE in dask_worker.state.total_resources
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(CPU_COUNT)
+    hardware = choose_hardware(device if accelerator else "cpu")
     return Profile(
         fingerprint(),
         accelerator,
-        choose_hardware(device if accelerator else "cpu"),
+        Hardware(hardware.device, hardware.fast_halves),  # found here, and not by whoever asks
         (socket.gethostname(), frozenset(allowed)),
         min(dask_worker.state.nthreads, CPU_COUNT),
     )

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from studyc.core.files import replacing
 from studyc.core.steps import Artifact, vanished
+from studyc.engine.halves import narrowed, plain_name, widened
 from studyc.engine.keys import Recipe, array_digest, sha256
 
 _RECORD = "record.json"  # the tables and the reason, as bytes beside the arrays
@@ -45,7 +46,9 @@ class Cache:
     def write(self, key: str, artifact: Artifact) -> str:
         record = {"tables": artifact.tables, "reason": artifact.reason}
         text = json.dumps(record, default=lambda number: number.item(), allow_nan=False)
-        arrays = {name: np.ascontiguousarray(array) for name, array in artifact.arrays.items()}
+        arrays = dict(
+            narrowed(name, np.ascontiguousarray(x)) for name, x in artifact.arrays.items()
+        )
         arrays[_RECORD] = np.frombuffer(text.encode(), dtype=np.uint8)
         digest = _digest(sorted(arrays.items()))
         with replacing(self._path(key)) as draft:
@@ -116,17 +119,20 @@ class _Arrays(Mapping[str, NDArray[Any]]):
             return np.asarray(file.get_tensor(name))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in list(self):
-            raise KeyError(name)
-        return self.load(name)
+        stored = self._names()[name]
+        return widened(stored, self.load(stored))
 
     def __iter__(self) -> Iterator[str]:
-        with self._opened() as file:
-            names = file.keys()
-        return (name for name in names if name != _RECORD)
+        return iter(self._names())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def _names(self) -> dict[str, str]:
+        """With the name that each is stored under."""
+        with self._opened() as file:
+            names = file.keys()
+        return {plain_name(name): name for name in names if name != _RECORD}
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:

@@ -32,8 +32,8 @@ class Pool(Protocol):
 class LocalPool:
     def __init__(self, device: str | None, device_map: DeviceMap, progress: Progress) -> None:
         self._hardware = choose_hardware(device)
-        self._placement = Placement(self._hardware.device, device_map)
-        self._progress = progress
+        self._device_map, self._progress = device_map, progress
+        self._index: CacheIndex | None = None
         self._executor: Executor | None = None
         self.workers = [Worker("this process", accelerator=True)]
 
@@ -41,14 +41,16 @@ class LocalPool:
         return self._hardware
 
     def begin(self, plan: Plan, index: CacheIndex) -> None:
-        self._executor = Executor(index, self._placement)
+        self._index, self._executor = index, None
 
     def start(self, worker: Worker) -> None:
         """The work is done while the run waits."""
 
     def wait(self) -> Iterator[tuple[Worker, Outcome]]:
         [worker] = self.workers
-        assert self._executor is not None
+        assert self._index is not None
+        placement = Placement(self._hardware.device, self._device_map)
+        self._executor = self._executor or Executor(self._index, placement)
         assert worker.job is not None
         tell = partial(self._progress.advance, worker.job.title)
         yield worker, self._executor.compute(worker.job.missing, tell)

@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from studyc.core.files import Stamp, check_unchanged, stamp_of
+from studyc.core.memo import remembered
 from studyc.core.sites import Extent
 from studyc.errors import UserError, first_line
 from studyc.models.anatomy import extents_of
@@ -106,8 +109,6 @@ def locate_pretrained(
     else:  # the hub's cache names each snapshot by its commit
         found = Checkpoint(_fetch_configuration(source, revision).parent.name)
 
-    from transformers import AutoConfig
-
     found = replace(found, source=str(source), trusted=trusted)
     if found.has(PEFT_CONFIG):
         if find_spec("peft") is None:
@@ -115,9 +116,20 @@ def locate_pretrained(
             raise UserError(f"`{source}` holds an adapter, such as a LoRA", hint)
         if not (found.folder and found.has("config.json")):  # which would hold its base too
             return _peft_adapter(found)
+    # Importing transformers takes seconds, which a run with nothing to compute need not wait.
+    name = f"model-{hashlib.sha256(found.source.encode()).hexdigest()[:16]}"
+    key = found.revision, trusted, version("transformers")
+    facts = json.loads(remembered(name, key, partial(_facts_of, found)))
+    extents = {part: Extent(*sizes) for part, sizes in facts.pop("extents").items()}
+    return replace(found, **facts, extents=extents)
+
+
+def _facts_of(found: Checkpoint) -> bytes:
+    from transformers import AutoConfig
+
     config = found.load(AutoConfig, "configuration")
     _check_quantisation(found, config)
-    return described(found, config)
+    return json.dumps(_facts(found, config)).encode()
 
 
 def is_encoder(config: Any) -> bool:
@@ -186,6 +198,10 @@ def _check_quantisation(found: Checkpoint, whole: Any) -> None:
 
 
 def described(found: Checkpoint, whole: Any) -> Checkpoint:
+    return replace(found, **_facts(found, whole))
+
+
+def _facts(found: Checkpoint, whole: Any) -> dict[str, Any]:
     config = whole.get_text_config()
     sized = all(hasattr(config, name) for name in ("num_hidden_layers", "hidden_size"))
     if not sized or whole.is_encoder_decoder:
@@ -196,20 +212,19 @@ def described(found: Checkpoint, whole: Any) -> Checkpoint:
     context, extents = getattr(config, "max_position_embeddings", None), extents_of(config)
     if context and config.model_type.startswith(_LIKE_ROBERTA):
         context -= 1 + (config.pad_token_id or 0)
-    return replace(
-        found,
-        own_code=found.trusted and hasattr(whole, "auto_map"),
-        n_layers=config.num_hidden_layers,
-        width=extents["residual"].width,
-        family=config.model_type,
-        extents=extents,
-        is_encoder=is_encoder(whole),
-        has_output_layer=not is_encoder(whole)
+    return {
+        "own_code": found.trusted and hasattr(whole, "auto_map"),
+        "n_layers": config.num_hidden_layers,
+        "width": extents["residual"].width,
+        "family": config.model_type,
+        "extents": extents,
+        "is_encoder": is_encoder(whole),
+        "has_output_layer": not is_encoder(whole)
         or any(re.search("LM|PreTraining", name) for name in whole.architectures or ["LM"]),
-        context=context if context and context > 0 else None,
-        saved_dtype=str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
-        vocabulary=getattr(config, "vocab_size", 0),
-    )
+        "context": context if context and context > 0 else None,
+        "saved_dtype": str(whole.dtype or config.dtype or "float32").removeprefix("torch."),
+        "vocabulary": getattr(config, "vocab_size", 0),
+    }
 
 
 @contextmanager

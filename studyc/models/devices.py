@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from studyc.errors import UserError, first_line
@@ -17,10 +18,21 @@ class Placement:
     device_map: DeviceMap = None
 
 
-@dataclass(frozen=True)
 class Hardware:
-    device: str
-    fast_halves: frozenset[str]
+    """What is not stated is found when it is first needed, since importing torch takes seconds."""
+
+    def __init__(self, device: str | None, fast_halves: frozenset[str] | None = None) -> None:
+        self._device, self._fast_halves = device, fast_halves
+
+    @cached_property
+    def device(self) -> str:
+        return self._device or _fastest_device()
+
+    @cached_property
+    def fast_halves(self) -> frozenset[str]:
+        return (
+            frozenset(_fast_halves(self.device)) if self._fast_halves is None else self._fast_halves
+        )
 
     def dtype(self, stated: str, saved: str) -> str:
         """Half precision only where the checkpoint was saved in it and the device is fast with it.
@@ -30,12 +42,13 @@ class Hardware:
         """
         if stated != "auto":
             return stated
-        return saved if saved in self.fast_halves else "float32"
+        return saved if saved != "float32" and saved in self.fast_halves else "float32"
 
 
 def choose_hardware(stated: str | None = None) -> Hardware:
-    device = _choose_device(stated)
-    return Hardware(device, frozenset(_fast_halves(device)))
+    if stated not in (None, "cpu"):
+        _check_device(stated)
+    return Hardware(stated)
 
 
 def visible_gpus() -> list[str]:
@@ -46,19 +59,22 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def _choose_device(stated: str | None) -> str:
+def _fastest_device() -> str:
     import torch
 
-    if stated is None:
-        if torch.cuda.is_available():
-            return "cuda"
-        return "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _check_device(stated: str | None) -> None:
+    import torch
+
     try:
         torch.zeros(1, device=stated).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         hint = "name `cpu`, `cuda`, `cuda:N` or `mps`, or leave the choice to studyc"
         raise UserError(f"cannot use the device `{stated}`: {first_line(error)}", hint) from None
-    return stated
 
 
 def _fast_halves(device: str) -> set[str]:

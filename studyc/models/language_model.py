@@ -25,7 +25,7 @@ from studyc.models.agreement import (
 )
 from studyc.models.checkpoints import Weights
 from studyc.models.devices import Placement, is_out_of_memory
-from studyc.models.layouts import Layout, LayoutName, Plain, TokenBatch, Tree
+from studyc.models.layouts import Layout, LayoutName, Plain, TokenBatch, TokenRow, Tree
 from studyc.models.loading import untrained_module
 from studyc.models.network import Network
 from studyc.models.passes import Pass
@@ -39,6 +39,7 @@ LogitReducer = Callable[[Tensor], Tensor]
 _BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16_384}
 _COPIES = 64  # of a query, to run as many trials in one pass beside one copy of its prefix
 _KEPT_FOR_GRADIENTS = 4  # times the memory of a token
+_PADDING_TO_A_BATCH = 12  # so small a share of a batch costs as much as starting another
 _WORTH_PACKING = 0.85  # a tree's wider attention eats a smaller saving than this
 
 
@@ -104,7 +105,7 @@ class LanguageModel:
 
         def run(batch: TokenBatch) -> Captured:
             forward = Pass(self.network, batch, merged)
-            with forward.reading(sites, forward.positions) as found:
+            with forward.sparing(sites), forward.reading(sites, forward.positions) as found:
                 scores = forward.score() if score else []
                 if not score:
                     forward.run_to(max(sites).layer)
@@ -298,6 +299,7 @@ class LanguageModel:
             count = max(1, self.batch_tokens // size)
             rows = layout.rows[start : start + count]
             rows = list(takewhile(partial(layout.may_share, rows[0]), rows))
+            rows = _without_much_padding(rows, self.batch_tokens // _PADDING_TO_A_BATCH)
             if all(member in done for row in rows for member in row.members):
                 start += len(rows)
                 continue
@@ -316,6 +318,14 @@ class LanguageModel:
             else:
                 start += len(rows)
                 yield result
+
+
+def _without_much_padding(rows: list[TokenRow], most: int) -> list[TokenRow]:
+    """Ends a batch before much shorter rows, which the next one takes with less padding."""
+    drops = (
+        i for i in range(1, len(rows)) if (rows[i - 1].size - rows[i].size) * (len(rows) - i) > most
+    )
+    return rows[: next(drops, len(rows))]
 
 
 def _merged(queries: Sequence[Query]) -> tuple[list[Query], list[list[int]]]:

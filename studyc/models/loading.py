@@ -21,9 +21,9 @@ def load_module(weights: Weights, placement: Placement) -> Any:
     kind = model_class(checkpoint.load(AutoConfig, "configuration"))
     options: dict[str, Any] = {"dtype": dtype, "output_loading_info": True}
     if placement.device_map is None:
+        # Each tensor goes from its file to the device, so the host never holds the whole model.
+        options |= {} if placement.device == "cpu" else {"device_map": {"": placement.device}}
         module, report = checkpoint.load(kind, "weights", **options)
-        with reading(checkpoint.source, "weights"):
-            module.to(placement.device)
     else:
         offloaded = TemporaryDirectory(prefix="studyc-")
         options |= {"device_map": placement.device_map, "offload_folder": offloaded.name}

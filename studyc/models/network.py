@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import NewGELUActivation
+from transformers.activations import NewGELUActivation, SiLUActivation
 
 from studyc.core.sites import Site
 from studyc.errors import UserError
@@ -15,6 +15,7 @@ from studyc.models.anatomy import ANATOMIES, extents_of
 from studyc.models.checkpoints import is_encoder
 
 _SHORT_ROW = 256
+_GATED = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP")
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 
 
@@ -239,11 +240,16 @@ class Network:
 
 
 def _fuse_activations(module: nn.Module) -> None:
-    """GPT-2's GELU is written as eight operations, each of which goes through all of its memory."""
+    """GPT-2's GELU is written as eight operations, each of which goes through all of its memory.
+
+    A gated MLP's SiLU is the only reader of its input, and so needs no memory of its own.
+    """
     for parent in list(module.modules()):
         for name, child in parent.named_children():
             if type(child) is NewGELUActivation:
                 setattr(parent, name, nn.GELU(approximate="tanh"))
+            elif type(child) is SiLUActivation and type(parent).__name__ in _GATED:
+                setattr(parent, name, nn.SiLU(inplace=True))
 
 
 def _on_output(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:

@@ -1,6 +1,6 @@
 """Runs one batch through a network: once to read it, or many times with edits."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import islice
@@ -90,6 +90,12 @@ class Pass:
                 if layer >= 0:
                     stack.enter_context(self._network.watching(layer, partial(keep, layer)))
             yield
+
+    def sparing(self, tapped: Collection[Site]) -> AbstractContextManager[None]:
+        """Runs the last MLP only at the tokens that are scored or read."""
+        return self._network.sparing(
+            torch.cat([self.scored, self.positions.slots]).unique(), tapped
+        )
 
     def editing(self, edit: Edit) -> AbstractContextManager[None]:
         def change(before: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -145,8 +144,7 @@ def sweep(
         position_of = torch.tensor([lane.position for lane in own])[scorer.places]
         changers = [_changer(forward, own, copy, copies) for copy in range(copies)]
         outlets = set(map(_outlet, changed)) if direct else set()
-        is_pooled = forward.positions.lengths is not None  # a mean reads tokens that are not scored
-        sparing = nullcontext if is_pooled else partial(network.sparing, forward.scored, changed)
+        sparing = partial(forward.sparing, changed)
         with (
             sparing(),
             forward.remembering({site.settled for site in changed}),

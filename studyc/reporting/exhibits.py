@@ -9,6 +9,7 @@ from typing import Any
 
 import altair as alt
 import vl_convert
+from altair.utils.schemapi import debug_mode
 
 from studyc.errors import UserError, first_line
 from studyc.reporting.catalogue import figures, rows_of
@@ -78,7 +79,9 @@ class Exhibits(dict[str, Exhibit]):
 def figure_of(results: Results, name: str, /, **arguments: Any) -> Exhibit:
     result = rows_of(results, name, arguments)
     # Validation walks every row of data; the tests validate each figure.
-    spec = figures()[name].chart(result.records()).to_dict(validate=False) if result.rows else {}
+    with debug_mode(False):
+        chart = figures()[name].chart(result.records()) if result.rows else None
+        spec = {} if chart is None else chart.to_dict(validate=False)
     return Exhibit(result, spec, name)
 
 

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader, StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
+from studyc.core.memo import remembered
 from studyc.core.registry import plugins
 from studyc.core.shipped import shipped
 from studyc.errors import UserError, first_line
@@ -127,7 +129,10 @@ def _escaped(escape: Callable[[str], str], value: Any) -> Markup:
     return value if isinstance(value, Markup) else Markup(escape(str(value)))
 
 
-@cache  # bundling takes seconds
+@cache
 def _vega() -> Markup:
-    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", VEGA_LITE)
-    return Markup(bundle.replace("</script", "<\\/script"))
+    def bundle() -> bytes:  # which takes seconds
+        return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", VEGA_LITE).encode()
+
+    script = remembered("vega", (version("vl-convert-python"), VEGA_LITE), bundle).decode()
+    return Markup(script.replace("</script", "<\\/script"))

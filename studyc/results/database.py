@@ -1,5 +1,6 @@
 """Writes a run in one transaction, and opens the results for reading."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,15 +13,16 @@ from typing import Any
 import duckdb
 
 from studyc.core.files import write_whole, writing_to
+from studyc.core.memo import remembered
 from studyc.core.steps import Row
 from studyc.errors import UserError
 from studyc.results.opening import WRITE_ERRORS, Held, connect, connect_to_read
-from studyc.results.queries import Results
-from studyc.results.schema import create_schema, upgrade
+from studyc.results.queries import Results, literal
+from studyc.results.schema import create_schema, scripts, upgrade
 
 FILE_NAME = "results.duckdb"
 _STORAGE = "v1.4.0"  # so that a co-author's older DuckDB opens the file
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 20_000
 
 Rows = tuple[str, Mapping[str, Any], list[Row]]
 """A table's name, labels for those of its columns that they name, and the rows."""
@@ -74,8 +76,13 @@ def _create(path: Path) -> None:
         write_whole(path, _empty_database())
 
 
-@cache  # commenting every column takes a second
+@cache
 def _empty_database() -> bytes:
+    """Commenting every column takes seconds."""
+    return remembered("database", (duckdb.__version__, scripts()), _build_empty_database)
+
+
+def _build_empty_database() -> bytes:
     with TemporaryDirectory(prefix="studyc-") as folder:
         path, config = Path(folder, FILE_NAME), {"storage_compatibility_version": _STORAGE}
         with duckdb.connect(path, config=dict(config)) as connection:
@@ -91,10 +98,20 @@ def _insert(
     table: str,
     parts: list[tuple[Mapping[str, Any], list[Row]]],
 ) -> None:
-    import pyarrow as pa
-
-    schema = pa.table(connection.sql(f"FROM {table} LIMIT 0")).schema
-    if strays := {name for _, rows in parts for row in rows for name in row} - set(schema.names):
+    """As one JSON text. Arrow would import pandas, which takes longer than a small run's rows."""
+    columns = connection.sql(f"FROM {table} LIMIT 0")
+    types = dict(zip(columns.columns, map(str, columns.types), strict=True))
+    if strays := {name for _, rows in parts for row in rows for name in row} - set(types):
         raise ValueError(f"{table} has no columns {sorted(strays)}")
-    labelled = [{**labels, **row} for labels, rows in parts for row in rows]
-    connection.from_arrow(pa.Table.from_pylist(labelled, schema)).insert_into(table)
+    blank = dict.fromkeys(types)
+    labelled = [
+        blank | {name: labels[name] for name in labels if name in types} | row
+        for labels, rows in parts
+        for row in rows
+    ]
+    text = json.dumps(labelled, default=lambda x: x.item() if hasattr(x, "item") else str(x))
+    structure = json.dumps(
+        [{name: kind.replace("JSON", "VARCHAR") for name, kind in types.items()}]
+    )
+    rows = f"SELECT unnest(from_json_strict({literal(text)}, {literal(structure)})) AS entry"
+    connection.execute(f"INSERT INTO {table} SELECT entry.* FROM ({rows})")

@@ -114,9 +114,12 @@ def _digest(connection: DuckDBPyConnection) -> str:
     # DuckDB prints a stored view with other quotes, and some of its names in another order.
     views = connection.sql(_DEFINITIONS).fetchall()
     standing = [word for (sql,) in views for word in sorted(re.findall(r"\w+", sql))]
-    return sha256(
-        "".join([_SHOWN_RUN, _script("tables"), _script("views"), *standing]).encode()
-    ).hexdigest()
+    return sha256("".join([scripts(), *standing]).encode()).hexdigest()
+
+
+def scripts() -> str:
+    """All the SQL that a database is made from."""
+    return _SHOWN_RUN + _script("tables") + _script("views")
 
 
 @cache

@@ -63,11 +63,5 @@ def _by_type(section: str) -> Any:
     return dict[str, Annotated[union, PlainValidator(validate, json_schema_input_type=union)]]  # type: ignore[valid-type]
 
 
-def _with(base: type[Section], **fields: tuple[Any, Any]) -> Any:
-    described: dict[str, Any] = {
-        name: (kind, Field(default, description=base.model_fields[name].description))
-        if name in base.model_fields
-        else (kind, default)
-        for name, (kind, default) in fields.items()
-    }
-    return create_model(base.__name__, __base__=base, __doc__=base.__doc__, **described)
+def _with(base: type[Section], **fields: Any) -> Any:
+    return create_model(base.__name__, __base__=base, __doc__=base.__doc__, **fields)

@@ -19,6 +19,7 @@ from pydantic import (
 from studyc.core.sites import PARTS_BY_HEAD, WHOLE_PARTS
 from studyc.errors import UserError, suggest
 from studyc.spec import limits
+from studyc.spec.descriptions import add_descriptions
 from studyc.spec.expressions import Expression, template_pieces
 from studyc.spec.values import Spelled
 
@@ -34,7 +35,8 @@ class Section(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
+        defer_build=True,
+        json_schema_extra=add_descriptions,
         validate_default=True,  # so that a default 5 and a stated 5.0 give the same key
     )
 

@@ -56,6 +56,11 @@ class Capture(Forward, Activations):
     position: Position
     site: Site
 
+    def cost(self, examples: int, width: int) -> Cost:
+        is_half = self.weights.dtype != "float32" and self.position.kind != "mean"
+        size = examples * width
+        return Cost(disk=(2 if is_half else 4) * size, memory={"layer": 8 * size}, is_paged=True)
+
 
 def _own(example: Encoded, predicted: Tokens) -> Tokens:
     """After its first wrong token, the model was fed the right one: the rest is not its text."""

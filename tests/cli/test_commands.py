@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import errors
 
 from studyc.analyses.centroid.steps.shape import FitShapes
-from studyc.api.starting import examples
+from studyc.core.shipped import examples
 from tests.support import assert_refused, built_study, changed, planted_study, write_study
 
 pytestmark = pytest.mark.slow

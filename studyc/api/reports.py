@@ -1,0 +1,45 @@
+"""Writes a run's report, unless the page that is there would come out the same."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from studyc.api import reading
+from studyc.api.preparing import Prepared
+from studyc.core.files import PathName, stamp_of, write_whole
+from studyc.core.memo import source_digest
+from studyc.core.shipped import shipped
+from studyc.engine.keys import sha256
+from studyc.engine.versions import versions
+
+_RUN = re.compile(rb'(?<=<span id="run">)[^<]*')
+_RUN_TEXT = """
+SELECT format('Run {}, finished {} UTC.', run_id, strftime(finished_at, '%Y-%m-%d %H:%M'))
+FROM shown_run"""
+
+
+def report_of(ready: Prepared, templates: PathName | None, *, is_whole: bool) -> Path:
+    """Drawing takes seconds, and after a cached run only the run's number and time differ."""
+    if templates is not None or not is_whole:
+        return reading.report(ready.folder, templates=templates)
+    page, record = ready.folder / "report/index.html", ready.index.cache.folder / "report.digest"
+    content, is_current = _content(ready), False
+    with suppress(OSError):
+        is_current = record.read_text("ascii") == sha256(content, repr(stamp_of([page])))
+    if is_current:
+        [(text,)] = reading.sql(ready.folder, _RUN_TEXT).rows
+        write_whole(page, _RUN.sub(text.encode(), page.read_bytes(), count=1))
+    else:
+        page = reading.report(ready.folder)
+    write_whole(record, sha256(content, repr(stamp_of([page]))).encode())
+    return page
+
+
+def _content(ready: Prepared) -> str:
+    """Of everything that the page is made from."""
+    plan, checked = ready.plan, ready.checked
+    results = [(labels, ready.index.digests[step]) for labels, step in plan.outputs]
+    study = checked.file.text, checked.study.model_dump(mode="json", warnings=False)
+    code = source_digest(), stamp_of(sorted(shipped("templates").iterdir())), versions()
+    return sha256(json.dumps([results, plan.tables, study, code], default=str))
