@@ -1,12 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test quick lint docs bench faults gpu oldest architectures
+.PHONY: setup demo landmarks site test quick lint docs bench faults gpu oldest architectures
 
 setup: .venv/.installed
 
 demo: setup
-	$(BIN)/studyc run studies/quickstart.yaml
+	$(BIN)/studyc run studies/demo.yaml
+
+landmarks: setup
+	$(BIN)/python -m benchmarks.landmarks
+
+site: setup
+	$(BIN)/mkdocs build --strict
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile

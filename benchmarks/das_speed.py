@@ -99,6 +99,7 @@ def ours(position):
     # The peers need prompts of one length.
     task["examples"]["grid"] |= {"person": ["nurse", "pilot", "singer", "lawyer", "driver"]}
     task["examples"]["grid"] |= {"verb": ["followed", "visited", "trusted", "called", "helped"]}
+    task["examples"]["grid"] |= {"people": ["guests", "guards", "workers", "students", "doctors"]}
     task["examples"]["sample"] = 700
     task["read_at"] = position
     study["probes"], study["interventions"] = {"search": study["probes"]["search"]}, {}

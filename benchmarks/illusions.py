@@ -111,4 +111,6 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     with TemporaryDirectory() as folder:
         study = study_of(Path(folder), range(parser.parse_args().seeds))
-        print(studyc.sql(studyc.run(study, out=Path(folder, "run"), report=False).folder, FLAGS).df)
+        print(
+            studyc.sql(studyc.run(study, out=Path(folder, "run"), report=False).folder, FLAGS).df()
+        )

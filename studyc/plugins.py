@@ -5,6 +5,7 @@ from studyc.core.steps import Artifact, Context, Cost, ModelStep, Step
 from studyc.models.adapters import ModelAdapter
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner
+from studyc.reporting.findings import Finding
 from studyc.spec.analyses import Intervention, Probe
 from studyc.spec.examples import ExampleSource
 from studyc.spec.limits import Limit
@@ -19,6 +20,7 @@ __all__ = [
     "Context",
     "Cost",
     "ExampleSource",
+    "Finding",
     "Fitted",
     "Intervention",
     "Limit",

@@ -18,6 +18,8 @@ class Cleaning:
     """What was freed, or would be, with its bytes."""
     kept_bytes: int
     """What is left of the cache."""
+    names: dict[Path, str]
+    """For each of `stale`, the step that wrote it."""
 
 
 def clean(
@@ -47,7 +49,13 @@ def clean(
         )
     with ready.locked():
         stale = stale_files(ready.plan, ready.index, ready.folder)
+        names = {
+            path: "an unfinished file"
+            if path.is_dir()
+            else ready.index.cache.name_of(path) or "a result of an earlier studyc"
+            for path in stale
+        }
         if not dry_run:
             remove(stale)
         kept = [path for path, *_ in ready.index.cache.files() if path not in stale]
-        return Cleaning(ready.folder, stale, sum(path.lstat().st_size for path in kept))
+        return Cleaning(ready.folder, stale, sum(path.lstat().st_size for path in kept), names)

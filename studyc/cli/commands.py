@@ -79,11 +79,15 @@ def init(
 
 
 @app.command()
-def check(study: StudyPath) -> None:
+def check(
+    study: StudyPath,
+    all_warnings: Annotated[
+        bool, typer.Option("--all-warnings", help="List each warning, and group none.")
+    ] = False,
+) -> None:
     """Report every error in a study. Needs no model and no network."""
     checked = api.preparing.read(study, download=False)
-    for warning in checked.file.findings.diagnostics:
-        cli.output.tell(warning)
+    cli.output.tell_warnings(checked.file.findings.diagnostics, every=all_warnings)
     cli.output.print_units(checked.units)
     cli.output.print_pairs(checked)
     print(f"{study}: ok")
@@ -97,10 +101,9 @@ def plan(
     trust_remote_code: Trust = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every step, as JSON.")] = False,
 ) -> None:
-    """Show the steps, which are cached, and the disk and memory needed. Loads no weights."""
+    """Show the steps, which are cached, and the time, disk and memory needed. Loads no weights."""
     preview = api.plan(study, out=out, device=device, trust_remote_code=trust_remote_code)
-    for warning in preview.warnings:
-        cli.output.tell(warning)
+    cli.output.tell_warnings(preview.warnings)
     (cli.output.print_plan_json if as_json else cli.output.print_plan)(preview)
 
 
@@ -126,6 +129,7 @@ def run(
     ] = 30,
     templates: TemplateFolder = None,
     report: Annotated[bool, typer.Option(help="Whether to write the report.")] = True,
+    tables: Annotated[bool, typer.Option("--tables", help="Also print the main tables.")] = False,
 ) -> None:
     """Run what is not cached, and write the database and the report."""
     with cli.progress.ProgressBars() as progress:
@@ -141,9 +145,9 @@ def run(
             templates=templates,
             report=report,
             progress=progress,
-            warn=cli.output.tell,
+            warn=progress.warn,
         )
-    cli.output.print_run(done)
+    cli.output.print_run(done, tables=tables)
 
 
 @app.command()

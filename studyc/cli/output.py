@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
+import shutil
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from decimal import Decimal
+from textwrap import fill
 from typing import Any
 
 from studyc import UserError
@@ -19,10 +22,14 @@ from studyc.core.steps import Row
 from studyc.data.prompts import members_of
 from studyc.errors import in_bytes, listing
 from studyc.planning.checking import CheckedStudy
+from studyc.reporting.findings import Finding, counted, findings_of, tasks_of
 from studyc.reporting.tables import TABLE_FORMATS
 from studyc.results.database import open_results
 from studyc.results.queries import Result
+from studyc.spec.diagnostics import Diagnostic
 
+_WIDEST, _MOST_FINDINGS = 100, 10
+_PARTICULARS = re.compile(r"`[^`]*`|\d[\d,.]*%?")
 _WARNINGS = """
 SELECT concat_ws(' · ', model, task, nullif(prompt, 'default'), nullif(read_at, 'last')),
     message, hint FROM warnings"""
@@ -48,10 +55,14 @@ def print_result(result: Result, form: Format) -> None:
         print(TABLE_FORMATS[form](result), end="")
 
 
-def print_run(run: Run) -> None:
+def print_run(run: Run, *, tables: bool) -> None:
     with open_results(run.folder) as results:
         warnings = results.query(_WARNINGS).rows
-        parts = [part for p in plugins() if p.summary for part in p.summary(results.query)]
+        parts = [
+            part for p in plugins() if tables and p.summary for part in p.summary(results.query)
+        ]
+        [(question,)] = results.query("SELECT study ->> 'question' FROM shown_run").rows
+        scores, findings = [row["score"] for row in tasks_of(results)], findings_of(results)
     for row in warnings:
         warn(*row)
     for part in parts:
@@ -61,11 +72,54 @@ def print_run(run: Run) -> None:
             print(part[0], end="\n" * bool(part[0]))
             print_result(part[1], Format.table)
             print()
+    _print_findings([question, *scores], findings)
     tell(
         f"Steps computed: {run.steps_computed:,}. Cached: {run.steps_cached:,}. "
         f"Models loaded: {run.models_loaded}."
     )
     print(f"Report: {run.report}" if run.report else f"Results: {run.folder}")
+
+
+def _print_findings(opening: list[str | None], findings: list[Finding]) -> None:
+    width = min(_WIDEST, shutil.get_terminal_size().columns)
+
+    def say(text: str, indent: str = "") -> None:
+        options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+        print(
+            fill(printable(text), width, initial_indent=indent, subsequent_indent=indent, **options)
+        )
+
+    for line in (lines := list(filter(None, opening)))[:_MOST_FINDINGS]:
+        say(line)
+    print(end="\n" * bool(lines))
+    for finding in findings[:_MOST_FINDINGS]:
+        say(finding.subject)
+        say(" ".join((finding.answer, *finding.evidence)), "  ")
+        if finding.caution:
+            say(f"Caution: {finding.caution}.", "  ")
+        print()
+    if rest := len(lines[_MOST_FINDINGS:]) + len(findings[_MOST_FINDINGS:]):
+        print(f"The report has {counted(rest, 'more finding')}.\n")
+
+
+def tell_warnings(warnings: Sequence[Diagnostic], *, every: bool = False) -> None:
+    """Those that differ only in their names and numbers are told once, with a count of the rest."""
+    groups: dict[object, list[Diagnostic]] = defaultdict(list)
+    for number, warning in enumerate(warnings):
+        groups[
+            number if every else _PARTICULARS.sub("", warning.message.partition(": ")[0])
+        ].append(warning)
+    for first, *rest in groups.values():
+        for warning in (first, *rest) if len(rest) < 2 else (first,):
+            tell(warning)
+        if len(rest) >= 2:
+            names = dict.fromkeys(
+                name for w in rest for name in re.findall("`[^`]*`", w.message)[:1]
+            )
+            about = f", of {listing(names, 6)}" * bool(names)
+            tell(
+                f"  and {len(rest):,} more like it{about}; `studyc check --all-warnings` lists each"
+            )
 
 
 def print_plan_json(preview: Preview) -> None:
@@ -134,8 +188,11 @@ def print_pairs(checked: CheckedStudy) -> None:
 
 
 def print_cleaning(cleaning: Cleaning, *, dry_run: bool) -> None:
-    for path in cleaning.stale if dry_run else ():
-        print(path)
+    sizes: Counter[str] = Counter()
+    for path, size in cleaning.stale.items() if dry_run else ():
+        sizes[cleaning.names[path]] += size
+    for name, size in sizes.most_common():
+        print(f"{in_bytes(size):>9}  {printable(name)}")
     stale = f"{in_bytes(sum(cleaning.stale.values()))} in {len(cleaning.stale):,} files"
     needed = f"The study needs the other {in_bytes(cleaning.kept_bytes)} of its cache."
     tell(f"{'Would free' if dry_run else 'Freed'} {stale} of {cleaning.folder}. {needed}")

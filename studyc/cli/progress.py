@@ -8,7 +8,9 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
+from studyc.cli.output import tell_warnings
 from studyc.engine.progress import Progress
+from studyc.spec.diagnostics import Diagnostic
 
 _WORTH_A_LINE = 2  # seconds
 _BETWEEN_LINES = 30
@@ -37,6 +39,7 @@ class ProgressBars(Progress):
         )
         self._study = self._bars.add_task("planning", total=None)
         self._batches: dict[str, _Batch] = {}
+        self._warnings: list[Diagnostic] = []
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -44,8 +47,15 @@ class ProgressBars(Progress):
 
     def __exit__(self, *_: object) -> None:
         self._bars.stop()
+        tell_warnings(self._warnings)
+
+    def warn(self, warning: Diagnostic) -> None:
+        """They are told together, once all are known."""
+        self._warnings.append(warning)
 
     def begin(self, total: int) -> None:
+        tell_warnings(self._warnings)
+        self._warnings.clear()
         self._bars.update(self._study, description=f"{total:,} steps", total=total)
 
     def start(self, title: str, steps: int) -> None:

@@ -15,7 +15,8 @@ from studyc.errors import UserError, first_line
 
 if TYPE_CHECKING:
     from studyc.models.adapters import ModelAdapter
-    from studyc.results.queries import Result
+    from studyc.reporting.findings import Finding
+    from studyc.results.queries import Result, Results
     from studyc.spec.analyses import Intervention, Probe
     from studyc.spec.examples import ExampleSource
     from studyc.spec.limits import Limit
@@ -45,10 +46,12 @@ class Plugin:
     """The modules of its figures, which are imported only to draw."""
     section: str | None = None
     """The template of its part of the report, in `templates/`."""
-    findings: str | None = None
-    """The template of its items in the report's opening list."""
+    findings: Callable[[Results], Iterable[Finding]] | None = None
+    """What the report opens with, and a run ends with in the terminal."""
+    methods: Callable[[Results], Iterable[str]] | None = None
+    """Its sentences in the report's paragraph of methods."""
     summary: Callable[[Callable[[str], Result]], Iterable[tuple[str, Result] | str]] | None = None
-    """From a way to query, the lines and titled tables that end a run in the terminal."""
+    """From a way to query, the lines and titled tables that `run --tables` prints."""
     order: int = 100
     """Its place in the database, the report and the reference. studyc's own are under 100."""
 

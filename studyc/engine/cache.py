@@ -35,7 +35,14 @@ class Cache:
         """The digest of an artifact's content; None if it is missing, cut short or altered."""
         with suppress(*_UNREADABLE), _open(self._path(key)) as file:
             found = _digest((name, file.get_tensor(name)) for name in sorted(file.keys()))
-            return found if file.metadata() == {"key": key, "digest": found} else None
+            stated = file.metadata() or {}
+            return found if (stated.get("key"), stated.get("digest")) == (key, found) else None
+        return None
+
+    def name_of(self, path: Path) -> str | None:
+        """Of the step that wrote a file."""
+        with suppress(*_UNREADABLE), _open(path) as file:
+            return (file.metadata() or {}).get("name") or None
         return None
 
     def read(self, key: str) -> Artifact:
@@ -43,7 +50,7 @@ class Cache:
         record = json.loads(arrays.load(_RECORD).tobytes())
         return Artifact(arrays, record["tables"], record["reason"])
 
-    def write(self, key: str, artifact: Artifact) -> str:
+    def write(self, key: str, artifact: Artifact, name: str = "") -> str:
         record = {"tables": artifact.tables, "reason": artifact.reason}
         text = json.dumps(record, default=lambda number: number.item(), allow_nan=False)
         arrays = dict(
@@ -52,7 +59,7 @@ class Cache:
         arrays[_RECORD] = np.frombuffer(text.encode(), dtype=np.uint8)
         digest = _digest(sorted(arrays.items()))
         with replacing(self._path(key)) as draft:
-            save_file(arrays, draft, metadata={"key": key, "digest": digest})
+            save_file(arrays, draft, metadata={"key": key, "digest": digest, "name": name})
         return digest
 
     def read_pages(self, key: str) -> list[Artifact]:

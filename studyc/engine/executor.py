@@ -98,7 +98,9 @@ class Executor:
         started = monotonic()
         for step, page in pages:
             self._paged.add(step)
-            self._index.cache.write(f"{self._index.keys[step]}.{name}", page)
+            self._index.cache.write(
+                f"{self._index.keys[step]}.{name}", page, f"part of {step.name}"
+            )
         self._next_save = monotonic() + max(_SAVE_EVERY, _WORK_PER_SAVE * (monotonic() - started))
 
     def saved(self, step: Step) -> list[Artifact]:

@@ -48,7 +48,7 @@ class CacheIndex:
         return self._read(self.keys[step])
 
     def write(self, step: Step, artifact: Artifact) -> None:
-        self.digests[step] = self.cache.write(self.keys[step], artifact)
+        self.digests[step] = self.cache.write(self.keys[step], artifact, step.name)
 
     def save_recipes(self) -> None:
         self.cache.write_recipes({step.name: self._recipes[step] for step in self.digests})

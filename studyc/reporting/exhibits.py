@@ -9,11 +9,11 @@ from typing import Any
 
 import altair as alt
 import vl_convert
-from altair.utils.schemapi import debug_mode
 
 from studyc.errors import UserError, first_line
 from studyc.reporting.catalogue import figures, rows_of
 from studyc.reporting.figure import STYLE
+from studyc.reporting.packing import plain
 from studyc.reporting.tables import TABLE_FORMATS
 from studyc.results.queries import Result, Results
 
@@ -78,16 +78,14 @@ class Exhibits(dict[str, Exhibit]):
 
 def figure_of(results: Results, name: str, /, **arguments: Any) -> Exhibit:
     result = rows_of(results, name, arguments)
-    # Validation walks every row of data; the tests validate each figure.
-    with debug_mode(False):
-        chart = figures()[name].chart(result.records()) if result.rows else None
-        spec = {} if chart is None else chart.to_dict(validate=False)
-    return Exhibit(result, spec, name)
+    return Exhibit(
+        result, figures()[name].specification(result.records()) if result.rows else {}, name
+    )
 
 
 def plot(result: Result, spec: Spec) -> Exhibit:
     """A template's own chart: a Vega-Lite specification without its data."""
-    rows = json.loads(json.dumps(result.records(), default=_plain), parse_constant=lambda _: None)
+    rows = json.loads(json.dumps(result.records(), default=plain), parse_constant=lambda _: None)
     whole = {"$schema": alt.SCHEMA_URL, "config": STYLE} | spec
     try:
         alt.Root.validate(whole | {"data": {"values": []}})
@@ -103,7 +101,3 @@ def _drawable(spec: Any) -> Any:
     if isinstance(spec, list | tuple):
         return list(map(_drawable, spec))
     return spec.translate(_SYMBOLS) if isinstance(spec, str) else spec
-
-
-def _plain(value: Any) -> float | str:
-    return float(value) if hasattr(value, "__float__") else str(value)

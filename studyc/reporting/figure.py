@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import altair as alt
+from altair.utils.schemapi import debug_mode
 
 from studyc.core.steps import Row
 
@@ -48,6 +49,11 @@ class Figure:
         chart: alt.TopLevelMixin = self.draw(rows).configure(**STYLE)
         return chart
 
+    def specification(self, rows: list[Row]) -> dict[str, Any]:
+        """Unvalidated, since that walks every row of data. The tests validate each figure."""
+        with debug_mode(False):
+            return self.chart(rows).to_dict(validate=False)
+
 
 def drawn_from(query: str, **options: Any) -> Callable[[Callable[[list[Row]], Any]], Figure]:
     return partial(Figure, query, **options)
@@ -64,3 +70,14 @@ def panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> 
     )
     columns = max(1, min(len(places), _WIDTH // (width + 60)))
     return chart.properties(width=width, height=height).facet(facet, data=data, columns=columns)
+
+
+def equal_axes(chart: Any) -> Any:
+    """Gives `x` and `y` one scale in a square panel, by two points that are not seen."""
+    ends = {f"{end}_{axis}": f"{end}({axis})" for axis in "xy" for end in ("min", "max")}
+    reach = "max(datum.max_x - datum.min_x, datum.max_y - datum.min_y) * 0.6 * datum.side"
+    corners = {axis: f"(datum.min_{axis} + datum.max_{axis}) / 2 + {reach}" for axis in "xy"}
+    scale = alt.Scale(zero=False, nice=False)
+    hidden = alt.Chart().transform_aggregate(**ends).transform_calculate(side="[-1, 1]")
+    hidden = hidden.transform_flatten(["side"]).transform_calculate(**corners).mark_point(opacity=0)
+    return alt.layer(chart, hidden.encode(x=alt.X("x:Q", scale=scale), y=alt.Y("y:Q", scale=scale)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from studyc.results.queries import Result
 
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+LATEX_ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -24,6 +24,10 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "–": "--",
     "−": "$-$",
     "≠": r"$\neq$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "↵": r"$\hookleftarrow$",
+    "→": r"$\rightarrow$",
     "×": r"$\times$",
     "·": r"$\cdot$",
     "²": "$^2$",
@@ -61,7 +65,7 @@ def shown_rows(result: Result) -> list[list[str]]:
 
 
 def latex_text(text: str) -> str:
-    escaped = (_LATEX.get(character, character) for character in _CONTROLS.sub(" ", text))
+    escaped = (LATEX_ESCAPES.get(character, character) for character in _CONTROLS.sub(" ", text))
     return "".join("-{}" if part == "-" and "--" in text else part for part in escaped)
 
 

@@ -19,6 +19,9 @@ from studyc.errors import UserError, first_line
 from studyc.reporting import tables
 from studyc.reporting.catalogue import defined
 from studyc.reporting.exhibits import VEGA_LITE, Exhibit, Exhibits, figure_of, plot
+from studyc.reporting.findings import findings_of, plugins_with_results, tasks_of
+from studyc.reporting.methods import methods_of
+from studyc.reporting.packing import packed, writable
 from studyc.results.queries import Result, Results
 
 _BLOCKS = ("claims.html", "trained.html")  # which report.html includes itself
@@ -54,7 +57,7 @@ class Templates:
         self.documents = [name for name in added if Path(name).suffix in _ESCAPES]
 
         results.check_usable()
-        active = [p for p in plugins() if results.query(f"FROM {p.main_table} LIMIT 1").rows]
+        active = plugins_with_results(results)
         shown = [plugin.section for plugin in active if plugin.section]
         scripts = (
             file for plugin in active for file in sorted(plugin.folder.glob("templates/*.js"))
@@ -63,7 +66,10 @@ class Templates:
         self._globals = {
             **{name: partial(function, results) for name, function in functions},
             "shown": shown,
-            "findings": [plugin.findings for plugin in active if plugin.findings],
+            "findings": partial(findings_of, results),
+            "tasks": partial(tasks_of, results),
+            "methods": partial(methods_of, results),
+            "latex_escapes": tables.LATEX_ESCAPES,
             "scripts": [file.name for file in scripts],
             "run": results.query("FROM shown_run").records()[0],
             "notice": results.notice,
@@ -100,6 +106,9 @@ class Templates:
 
         environment.globals.update(self._globals, show=show)
         environment.filters.update(shown=tables.shown, numeric_columns=tables.numeric_columns)
+        environment.filters["packed"] = lambda result: packed(
+            writable([result.columns, *result.rows])
+        )
         try:
             return environment.get_template(name).render()
         except Exception as error:  # a user's template may raise anything

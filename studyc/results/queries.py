@@ -103,7 +103,8 @@ class Results:
             if cursor is None:
                 raise UserError("the query is empty", "try `FROM verdicts`")
             columns = [column[0] for column in cursor.description]
-            return Result(columns, cursor.fetchall(), sql, parameters, self.notice)
+            result = Result(columns, cursor.fetchall(), sql, parameters, self.notice)
+            return _in_numeric_order(result) if re.search(r"(?i)\bpivot\b", sql) else result
         except duckdb.Error as error:
             hint = "queries only read; `SHOW TABLES` lists the views, and `DESCRIBE` one's columns"
             raise UserError(str(error).strip(), hint) from None
@@ -111,6 +112,18 @@ class Results:
     def _names_a_view(self, sql: str) -> bool:
         views = self._connection.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal")
         return not {name for (name,) in views.fetchall()}.isdisjoint(_NAME.findall(sql.lower()))
+
+
+def _in_numeric_order(result: Result) -> Result:
+    """DuckDB sorts a pivot's columns as text, which puts layer 11 before layer 2."""
+    places = [i for i, name in enumerate(result.columns) if re.fullmatch(r"-?\d{1,18}", name)]
+    names = [result.columns[place] for place in places]
+    if names != sorted(names):  # then the query has stated an order
+        return result
+    moved = dict(zip(places, sorted(places, key=lambda i: int(result.columns[i])), strict=True))
+    order = [moved.get(place, place) for place in range(len(result.columns))]
+    rows = [tuple(row[i] for i in order) for row in result.rows]
+    return replace(result, columns=[result.columns[i] for i in order], rows=rows)
 
 
 def parameters_of(query: str) -> list[str]:

@@ -4,18 +4,20 @@ import re
 import shutil
 
 import altair as alt
+import numpy as np
 import pytest
 import vl_convert
 
 import studyc
 from studyc.reporting.catalogue import figures
 from studyc.reporting.tables import shown
-from tests.support import HOSTILE, page_file
+from tests.support import HOSTILE, page_file, planted_study, run_study, write_study
 
 pytestmark = pytest.mark.slow
 
 RUNS = ["built_run", "planted_run", "games_run", "pairs_run", "hostile_run", "patching_run"]
 RUNS += ["subspace_run"]
+OTHER_MINIMUMS = "Other minimum numbers of examples"
 
 
 def page_of(folder):
@@ -65,26 +67,27 @@ def test_the_sql_under_each_table_gives_its_numbers(run, request):
         result = studyc.sql(folder, html.unescape(re.search(r"(?s)<pre>(.*?)</pre>", figure)[1]))
         assert result.rows
         if headings := [html.unescape(h) for h in re.findall(r"<th\b[^>]*>(.*?)</th>", figure)]:
-            cells = [html.unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", figure)]
+            cells = re.findall(r"<td[^>]*>(?:<a [^>]*>)?(.*?)(?:</a>)?</td>", figure, re.DOTALL)
+            cells = list(map(html.unescape, cells))
             assert cells == [shown(row[h], h) for row in result.records() for h in headings]
 
 
 @pytest.mark.parametrize(
     ("run", "present", "absent"),
     [
-        ("built_run", ["Ablation by layer", "Answers"], ["Trained probes", "Other floors"]),
-        ("planted_run", ["Other floors"], ["Ablation by layer", "Answers"]),
+        ("built_run", ["Ablation by layer", "Answers"], ["Trained probes", OTHER_MINIMUMS]),
+        ("planted_run", [OTHER_MINIMUMS], ["Ablation by layer", "Answers"]),
         ("games_run", ["Similarity by distance on the grid", "Edits: edit"], ["The four claims"]),
         ("pairs_run", ["Embeddings", "Gram matrices"], ["Legal moves", "Transfer", "By layer"]),
     ],
 )
 def test_sections_appear_only_for_what_was_run(run, present, absent, request):
-    headings = set(re.findall(r"<h[23]>(.*?)</h", page_of(request.getfixturevalue(run))))
+    headings = set(re.findall(r"<h[23][^>]*>(.*?)</h", page_of(request.getfixturevalue(run))))
     assert headings >= set(present)
     assert headings.isdisjoint(absent)
 
 
-def test_the_opening_sentences_and_the_funnel_count_the_verdicts(planted_run):
+def test_the_opening_sentences_and_the_funnel_follow_the_verdicts(planted_run):
     cells = studyc.sql(planted_run, "FROM verdicts").records()
 
     def counts(column, *passing):
@@ -92,16 +95,21 @@ def test_the_opening_sentences_and_the_funnel_count_the_verdicts(planted_run):
         return f"{sum(value in passing for value in found)} of {len(found)}"
 
     said = findings(planted_run)
-    assert f"{sum(cell['decodable'] is True for cell in cells)} of 20 cells are decodable" in said
-    assert "4 could not be tested, most often because fewer than two values" in said
-    assert f"select a shape in {counts('tier', 'A', 'B')} cells" in said
-    assert f"call {counts('ownership', 'owned')} shapes owned" in said
-    assert f"{counts('strict_ownership', 'owned')} codes are owned" in said
-    assert "causally" not in said
+    [p] = [
+        cell
+        for cell in cells
+        if (cell["concept"], cell["layer"], cell["setting"]) == ("p", 3, "raw")
+    ]
+    [(z,)] = studyc.sql(
+        planted_run, "SELECT z_score FROM strict_decodability WHERE cell = $cell", cell=p["cell"]
+    ).rows
+    assert "It can be read at 1 of the 2 layers tested, lies on a circle" in said
+    assert f"z = {z:.2f}" in said
+    assert "used for the answer" not in said
 
     bars = studyc.figure(planted_run, "funnel").data["values"]
     labels = {(bar["panel"], bar["claim"]): bar["label"] for bar in bars}
-    assert labels["published rules", "a shape"] == counts("tier", "A", "B")
+    assert labels["the paper's rules", "a shape"] == counts("tier", "A", "B")
     assert labels["strict rules", "owned"] == counts("strict_ownership", "owned")
 
 
@@ -152,3 +160,80 @@ def test_a_cells_figures_are_altair_charts(built_run, name):
     assert isinstance(chart, alt.TopLevelMixin)
     assert "role-mark" in vl_convert.vegalite_to_svg(chart.properties(title="Mine").to_dict())
     assert figures()[name].draw.__doc__
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_what_is_read_has_plain_words(run, request):
+    page = page_of(request.getfixturevalue(run)).split("<script>")[0]
+    prose = text_of(
+        re.sub(
+            r"(?s)<(script|style|pre|code|details class=.source)\b.*?</(script|style|pre|code|details)>",
+            "",
+            page,
+        )
+    )
+    prose = prose.replace("The database calls those Tier A and Tier B", "")
+    jargon = (
+        r"(?i)\b(published|tier|alpha at an end|accounts?|floors?|fillers?|settings?|declin\w+)\b"
+    )
+    assert re.findall(jargon, prose) == []
+    assert not re.search(r"\b(None|nan)\b", findings(request.getfixturevalue(run)))
+
+
+def test_no_finding_is_dropped_and_a_probe_at_chance_is_not_bold(tmp_path):
+    study = planted_study(tmp_path) | {
+        "probes": {"means": {"type": "linear", "fit": "mean_difference"}}
+    }
+    lots = {f"lot{k}": {"value": f"(n + {k}) % 5 < 2", "unit": "none"} for k in range(5)}
+    lots |= {f"again{k}": {"value": f"n == {k}", "unit": "none"} for k in range(5)}
+    study["tasks"]["world"]["concepts"] = lots | {"q": {"unit": "none"}}
+    page = page_of(run_study(write_study(tmp_path, study), out=tmp_path / "run").folder)
+    items = re.findall(r'(?s)<li class="(\w+)">(.*?)</li>', page)
+    assert [(outcome, "<b>" in text) for outcome, text in items] == [("no", False)] * 10 + [
+        ("yes", True)
+    ]
+    assert "1 more finding<" in page
+
+
+def test_a_verdicts_figures_lie_on_its_side_of_the_threshold(built_run, planted_run):
+    signs = {"decodable": "≥", "not decodable": "<", "active": "≥", "inactive": "<"}
+    signs |= {"owned": "<", "inherited": "≥"}
+    strict = {"decodable": "≤", "not decodable": ">", "active": "≤", "owned": "≥", "inherited": "<"}
+    rows = [
+        row
+        for run in (built_run, planted_run)
+        for row in studyc.sql(run, "FROM explained_claims WHERE verdict IS NOT NULL").records()
+    ]
+    assert len(rows) > 100
+    for row in rows:
+        assert row["grounds"] or row["verdict"] in ("undetermined", "not decodable"), row
+        sign = (strict if row["rule"] == "strict" else signs).get(row["verdict"])
+        assert not (sign and row["grounds"]) or f" {sign} " in row["grounds"], row
+
+
+def test_a_circle_is_drawn_round_and_only_ordered_values_are_shaded(planted_run):
+    points = studyc.figure(planted_run, "centroids").data["values"]
+    ring = np.array(
+        [
+            [p["x"], p["y"]]
+            for p in points
+            if p["panel"].startswith("p,") and p["mark"] == "centroid"
+        ]
+    )
+    assert np.ptp(np.linalg.norm(ring - ring.mean(0), axis=1)) < 0.1
+    words = [point for point in points if point["panel"].startswith("word,")]
+    assert {(point["along"], point["panel"].split("\n")[1]) for point in words} == {
+        (None, "shape not tested")
+    }
+
+
+def test_the_methods_paragraph_has_the_runs_own_numbers(built_run):
+    said = text_of(re.search(r'(?s)<p id="methods-text">(.*?)</p>', page_of(built_run))[1])
+    assert "400 examples of the form “t{u}{v}{n}”" in said
+    assert "at least 30 examples, with 100 shuffles" in said
+
+
+def test_a_pivot_has_its_layers_in_order(planted_run):
+    query = "PIVOT (SELECT unnest([11, 2, -1, 0]) AS layer) ON layer USING sum(layer)"
+    result = studyc.sql(planted_run, query)
+    assert (result.columns, result.rows) == (["-1", "0", "2", "11"], [(-1, 0, 2, 11)])

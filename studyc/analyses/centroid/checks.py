@@ -25,7 +25,7 @@ from .thresholds import CentroidThresholds
 if TYPE_CHECKING:
     from .options import CentroidProbe
 
-CENTROIDS = Limit(2000, "values at the floor for a centroid probe", "give it `bins`")
+CENTROIDS = Limit(2000, "values with enough examples for a centroid probe", "give it `bins`")
 
 
 def check_keys(probe: CentroidProbe, at: KeyPath, study: Study, findings: Findings) -> None:
@@ -67,7 +67,7 @@ def _check_floor(subject: str, coding: Coding, floor: int, at: KeyPath, findings
     CENTROIDS.check(common := int(np.count_nonzero(counts >= floor)), subject)
     if common < 2:
         message = f"{subject} has fewer than two values with {floor} examples"
-        message += ": it gets no published verdict"
+        message += ": only the strict rules can judge it"
         hint = "add examples, or lower `min_examples_per_value`"
         if text := next((x for x in rare if re.fullmatch(r"-?\d+,\d+", x)), None):
             hint = f'`{text}` is read as text; for a decimal comma, set `decimal: ","`'

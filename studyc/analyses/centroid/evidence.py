@@ -13,26 +13,27 @@ import altair as alt
 from studyc.core.steps import Row
 from studyc.reporting.figure import COLOURS, WHOLE, Figure
 
-from .figures import PLANE, path_in_plane, points_and_curve
+from .figures import IN_ORDER, fitted_points, path_in_plane, plane_of, points_and_curve
 
 CHARTS: dict[str, Figure] = {}
 TABLES = {
     "verdicts": """
-SELECT cell, replace(claim, '_', ' ') AS claim, p.verdict AS published, s.verdict AS strict,
-    explanation AS "why they differ"
-FROM (FROM claims WHERE rule = 'published') p
-LEFT JOIN (FROM claims WHERE rule = 'strict') s USING (cell, claim)
-LEFT JOIN comparisons USING (cell, claim)
+SELECT cell, replace(claim, '_', ' ') AS claim, s.said AS "strict verdict", s.grounds AS "its figures",
+    if(p.is_disputed, '≠ ', '') || p.said AS "the paper's", p.grounds AS "their figures"
+FROM (FROM explained_claims WHERE rule = 'published') p
+LEFT JOIN (FROM explained_claims WHERE rule = 'strict') s USING (cell, claim)
 ORDER BY list_position(['decodability', 'shape', 'ownership', 'causal_use'], claim)""",
+    "disputes": """
+SELECT cell, replace(claim, '_', ' ') AS claim, plainly(explanation) AS reason FROM comparisons WHERE NOT upheld ORDER BY claim""",
     "reasons": """
-SELECT cell, rule, reason
-FROM (UNPIVOT verdicts ON reason AS published, strict_reason AS strict INTO NAME rule VALUE reason)
-ORDER BY rule""",
-    "cautions": "SELECT cell, caution, message FROM cautions ORDER BY caution",
+SELECT cell, rules, plainly(reason) AS reason
+FROM (UNPIVOT verdicts ON strict_reason AS strict, reason AS "the paper's" INTO NAME rules VALUE reason)
+ORDER BY rules""",
+    "cautions": "SELECT cell, plainly(caution) AS caution, plainly(message) AS reason FROM cautions ORDER BY caution",
     "sizes": """
-SELECT cell, n_examples AS examples, n_rows AS "distinct activations", n_values AS "values",
-    imbalance, probe_rank AS rank
-FROM decodability""",
+SELECT cell, n_examples AS examples, n_rows AS "distinct activations", d.n_values AS "values",
+    nullif(c.n_values - d.n_values, 0) AS "values with too few examples", imbalance, probe_rank AS rank
+FROM decodability d JOIN concepts c USING (task, concept)""",
     "likeness": """
 SELECT cell, coalesce(unit, 'each example') AS unit, d.n_units AS units, z_score AS z, p_value AS p
 FROM strict_decodability d JOIN verdicts USING (cell)""",
@@ -41,7 +42,7 @@ SELECT cell, 100 * variance_share AS "one turn, %", p_value AS p, closing_gap AS
     arc_gap AS "an open arc's", closing_p_value AS "p of that arc", base, base_p_value AS "p of any code"
 FROM strict_order""",
     "accounts": """
-SELECT cell, account, listed([period, second_period]) AS periods,
+SELECT cell, account AS candidate, listed([period, second_period]) AS periods,
     lead_over_unordered AS "over no order", lead_over_smooth AS "over smooth",
     100 * variance_share AS "variance, %", chosen
 FROM strict_shape_evidence ORDER BY lead_over_unordered DESC, account""",
@@ -90,33 +91,30 @@ def spectrum(rows: list[Row]) -> Any:
     )
 
 
-@_of_each_cell("""
-WITH points AS (
-    SELECT cell, 'as found' AS panel, 'centroid' AS mark, step, x, y FROM centroids
-    UNION ALL SELECT cell, 'as found', 'curve', step, x, y FROM curves
-        SEMI JOIN (FROM verdicts WHERE shape IS NOT NULL) USING (cell)
-    UNION ALL SELECT cell, 'related concepts removed', 'centroid', step, x, y FROM centroids_after_removal
-    UNION ALL SELECT cell, 'related concepts removed', 'curve', step, x, y FROM curves_after_removal
+_BEFORE = fitted_points("as found", "centroids", "curves")
+_AFTER = fitted_points(
+    "related concepts removed", "centroids_after_removal", "curves_after_removal"
 )
-SELECT points.cell, panel, mark, value, points.step / (n_values - 1) AS along, points.x,
-    coalesce(points.y, 0) AS y,
-    CASE WHEN panel = 'as found' AND centroids.step % ceil(n_values / 12) = 0 THEN value END AS label
-FROM points JOIN verdicts USING (cell)
-LEFT JOIN centroids ON (centroids.cell, centroids.step, 'centroid') = (points.cell, points.step, mark)
-ORDER BY panel, mark, along""")
+
+
+@_of_each_cell(
+    f"WITH {plane_of(f'{_BEFORE} UNION ALL {_AFTER}')}\nFROM plane ORDER BY panel, mark, along, value"
+)
 def removal(rows: list[Row]) -> Any:
     """The centroids and the fitted shape, before and after the removal, on one scale."""
     return (
         points_and_curve()
-        .properties(width=260, height=240)
-        .facet(column=alt.Column("panel:N", title=None), data={"values": rows})
+        .properties(width=240, height=240)
+        .facet(alt.Facet("panel:N", title=None), data={"values": rows}, columns=2)
     )
 
 
-@_of_each_cell(f"WITH {PLANE}\nFROM plane ORDER BY along")
+@_of_each_cell(
+    f"WITH {plane_of(IN_ORDER, 320)}\nSELECT * EXCLUDE (panel, mark) FROM plane ORDER BY along"
+)
 def plane(rows: list[Row]) -> Any:
     """Every value's centroid in their first two principal components, joined in order."""
-    return path_in_plane().properties(data={"values": rows}, width=260, height=260)
+    return path_in_plane().properties(data={"values": rows}, width=320, height=320)
 
 
 @_of_each_cell(

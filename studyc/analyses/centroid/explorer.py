@@ -1,13 +1,11 @@
 """What the page needs to draw the map of any place, and the evidence of any cell."""
 
-import gzip
-import json
-from base64 import b64encode
 from collections import defaultdict
 from typing import Any
 
 from studyc.reporting.catalogue import figures
 from studyc.reporting.exhibits import Exhibit, Exhibits, figure_of
+from studyc.reporting.packing import packed, writable
 from studyc.reporting.tables import numeric_columns, shown_rows
 from studyc.results.queries import Result, Results
 
@@ -16,34 +14,49 @@ from . import evidence
 _MAPS = """
 SELECT probe, model, task, prompt, read_at, site, setting, rule FROM claims
 GROUP BY ALL HAVING rule = 'published' OR count(verdict) > 0 ORDER BY min(cell), rule"""
+_CELLS_IN_A_BLOCK = 40
+_COORDINATES = ("x", "y", "along")
+_CELLS = """
+SELECT cell, probe, model, task, prompt, read_at, site, setting, concept, layer
+FROM verdicts ORDER BY cell"""
+_TILES = """
+SELECT cell, rule, claim, verdict, outcome, said, grounds, is_disputed FROM explained_claims
+ORDER BY cell, rule, claim"""
 
 
 def explorer_data(results: Results) -> dict[str, Any]:
-    """Each cell is compressed alone, so that the page unpacks only the one that is chosen."""
+    """Cells are compressed in blocks, so that the page unpacks only the chosen one's."""
     forms: dict[str, dict[str, Any]] = {}
     cells: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for name in ("claims", *evidence.CHARTS):
         figure = figures()[name]
-        forms[name] = {"query": figure.query, "spec": figure.chart([]).to_dict(validate=False)}
+        forms[name] = {"query": figure.query, "spec": figure.specification([])}
     for name, figure in evidence.CHARTS.items():
         result = results.query(figure.query)
-        forms[name]["columns"] = result.columns[1:]
-        for cell, *row in result.rows:
-            cells[cell][name].append([_short(x) if isinstance(x, float) else x for x in row])
+        forms[name]["columns"] = columns = result.columns[1:]
+        for cell, *row in writable(result.rows):
+            cells[cell][name].append(list(map(_short, row, columns)))
     for name, query in evidence.TABLES.items():
         whole = results.query(query)
         result = Result(whole.columns[1:], [row[1:] for row in whole.rows])
         forms[name] = {"query": evidence.of_cell(query), "columns": result.columns}
         forms[name]["numeric"] = numeric_columns(result)
-        for (cell, *_), texts in zip(whole.rows, shown_rows(result), strict=True):
-            cells[cell][name].append(texts)
+        for (cell, *row), texts in zip(writable(whole.rows), shown_rows(result), strict=True):
+            cells[cell][name].append([texts, row])
 
-    claims = results.query("FROM claims ORDER BY cell, rule, claim")
-    forms["claims"]["columns"] = claims.columns
+    blocks: dict[int, dict[int, Any]] = defaultdict(dict)
+    for cell in sorted(cells):
+        blocks[cell // _CELLS_IN_A_BLOCK][cell] = cells[cell]
+    tables = {"cells": results.query(_CELLS), "tiles": results.query(_TILES)}
+    by_column = {
+        name: dict(zip(each.columns, zip(*each.rows, strict=True), strict=True))
+        for name, each in tables.items()
+    }
     return {
         "forms": forms,
-        "claims": _packed({"claims": claims.rows}),
-        "cells": {cell: _packed(parts) for cell, parts in cells.items()},
+        "index": packed(by_column),
+        "blockSize": _CELLS_IN_A_BLOCK,
+        "blocks": {number: packed(block) for number, block in blocks.items()},
     }
 
 
@@ -62,12 +75,6 @@ def add_exports(exhibits: Exhibits, results: Results, cell: int | None) -> None:
     exhibits.update({f"{name}-{cell}": exhibit for name, exhibit in found.items() if exhibit})
 
 
-def _short(number: float) -> float:
-    """Four digits place a point. A large number is printed to a tenth, and keeps that."""
-    return round(number, 2) if abs(number) >= 100 else float(f"{number:.4g}")
-
-
-def _packed(tables: dict[str, Any]) -> str:
-    columns = {name: list(zip(*rows, strict=True)) for name, rows in tables.items()}
-    text = json.dumps(columns, separators=(",", ":"))
-    return b64encode(gzip.compress(text.encode(), mtime=0)).decode()
+def _short(value: Any, column: str) -> Any:
+    """Four digits place a point. A number that a chart prints is rounded there, and only there."""
+    return float(f"{value:.4g}") if column in _COORDINATES and isinstance(value, float) else value

@@ -17,28 +17,50 @@ _SERIES = """concat_ws(' · ', concept,
     CASE WHEN (SELECT count(DISTINCT read_at) > 1 FROM verdicts) THEN read_at END,
     nullif(site, 'residual'),
     CASE WHEN (SELECT count(DISTINCT probe) > 1 FROM verdicts) THEN probe END)"""
-# Both components share one scale, so that a circle is drawn as one. Labels keep their distance.
-PLANE = """ranges AS (
-    SELECT cell, (min(x) + max(x)) / 2 AS x0, (min(y) + max(y)) / 2 AS y0, count(*) AS n,
-        greatest(max(x) - min(x), max(y) - min(y)) / 2 AS radius
-    FROM strict_centroids GROUP BY cell
+
+
+def plane_of(points: str, pixels: int = 230) -> str:
+    """Common table expressions that end in `plane`, from a query of cell, panel, mark, value, along, x and y.
+
+    A cell's panels and both axes share one scale, so that a circle is drawn as one. At most twelve
+    points have a label, and none that would print over another.
+    """
+    return f"""points AS ({points}
+), ranges AS (
+    SELECT cell, (min(x) + max(x)) / 2 AS x0, (min(y) + max(y)) / 2 AS y0,
+        nullif(greatest(max(x) - min(x), max(y) - min(y)), 0) / 2 AS radius
+    FROM points GROUP BY cell
 ), scaled AS (
-    SELECT cell, value, n, row_number() OVER (PARTITION BY cell ORDER BY position) - 1 AS step,
-        round((x - x0) / radius, 4) AS x, round((y - y0) / radius, 4) AS y
-    FROM strict_centroids JOIN ranges USING (cell)
-), named AS (FROM scaled WHERE step % ceil(n / 12) = 0), crowded AS (
-    SELECT DISTINCT a.cell, a.step FROM named a JOIN named b ON a.cell = b.cell AND a.step < b.step
-        AND abs(a.x - b.x) < 0.03 * (len(a.value) + len(b.value)) AND abs(a.y - b.y) < 0.1
+    SELECT cell, panel, mark, value, along, count(*) OVER own AS n, row_number() OVER (own ORDER BY along, value) - 1 AS step,
+        round(coalesce((x - x0) / radius, 0), 4) AS x, round(coalesce((y - y0) / radius, 0), 4) AS y
+    FROM points JOIN ranges USING (cell) WINDOW own AS (PARTITION BY cell, panel, mark)
+), named AS (FROM scaled WHERE mark = 'centroid' AND step % ceil(n / 12) = 0), crowded AS (
+    SELECT DISTINCT a.cell, a.panel, a.mark, a.step FROM named a JOIN named b ON a.cell = b.cell AND a.panel = b.panel AND a.step < b.step
+        AND abs(a.x - b.x) < {8 / pixels:.3f} * (len(a.value) + len(b.value)) AND abs(a.y - b.y) < {30 / pixels:.3f}
 ), plane AS (
-    SELECT cell, scaled.value, round(step / (scaled.n - 1), 4) AS along, scaled.x, scaled.y,
-        clear.value AS label
-    FROM scaled LEFT JOIN (FROM named ANTI JOIN crowded USING (cell, step)) clear USING (cell, step)
+    SELECT cell, panel, mark, scaled.value, round(scaled.along, 4) AS along, scaled.x, scaled.y, clear.value AS label
+    FROM scaled LEFT JOIN (FROM named ANTI JOIN crowded USING (cell, panel, mark, step)) clear USING (cell, panel, mark, step)
 )"""
+
+
+def fitted_points(panel: str, centroids: str, curves: str) -> str:
+    """Values without an order have no place `along` it, and a shape that is not selected has no curve."""
+    return f"""
+    SELECT cell, '{panel}' AS panel, 'centroid' AS mark, value, if(ordered, step / (v.n_values - 1), NULL) AS along, x, coalesce(y, 0) AS y
+    FROM (SELECT cell, step, x, y FROM {centroids}) JOIN (SELECT cell, step, value FROM centroids) USING (cell, step)
+    JOIN verdicts v USING (cell) JOIN concepts USING (task, concept)
+    UNION ALL SELECT cell, '{panel}', 'curve', NULL, step / (n_values - 1), x, coalesce(y, 0)
+    FROM {curves} JOIN verdicts USING (cell) WHERE shape IS NOT NULL"""
+
+
+IN_ORDER = """
+    SELECT cell, '' AS panel, 'centroid' AS mark, value, percent_rank() OVER (PARTITION BY cell ORDER BY position) AS along, x, y
+    FROM strict_centroids"""
 
 
 @drawn_from(
     """
-SELECT cell, concept, layer, claim, verdict, outcome FROM claims
+SELECT cell, concept, layer, claim, verdict, outcome, said, grounds, is_disputed FROM explained_claims
 WHERE probe = $probe AND model = $model AND task = $task AND prompt = $prompt
     AND read_at = $read_at AND site = $site AND setting = $setting AND rule = $rule
 ORDER BY cell, rule, claim""",
@@ -54,7 +76,13 @@ def claims(rows: list[Row]) -> Any:
         y=alt.Y("concept:N", title=None, sort=None, scale=alt.Scale(paddingInner=0.18)).axis(
             ticks=False, domain=False, labelPadding=6, labelFontSize=12, maxExtent=2000
         ),
-        tooltip=["concept:N", "layer:O", "claim:N", "verdict:N"],
+        tooltip=[
+            "concept:N",
+            "layer:O",
+            "claim:N",
+            alt.Tooltip("said:N", title="verdict"),
+            "grounds:N",
+        ],
     )
     colours = alt.Scale(domain=list(_OUTCOMES), range=list(_OUTCOMES.values()))
     legend = alt.Legend(orient="top", title=None, symbolStrokeWidth=0)
@@ -70,25 +98,28 @@ def claims(rows: list[Row]) -> Any:
     letters = base.transform_calculate(letter="upper(datum.claim[0])").mark_text(
         fontSize=10, color=ink, cursor="pointer"
     )
+    disputes = base.transform_filter("datum.is_disputed").mark_text(
+        text="•", dy=-7, fontSize=11, color=ink, cursor="pointer"
+    )
     return (
-        alt.layer(tiles, letters.encode(text="letter:N"), data={"values": rows})
-        .properties(width={"step": 14, "for": "offset"}, height=alt.Step(21), view={"stroke": None})
+        alt.layer(tiles, letters.encode(text="letter:N"), disputes, data={"values": rows})
+        .properties(width={"step": 14, "for": "offset"}, height=alt.Step(27), view={"stroke": None})
         .add_params(chosen)
     )
 
 
 @drawn_from("""
 SELECT unnest([
-    {panel: 'published rules', claim: 'decodable', passed: count_if(decodable IS TRUE), tested: count(*)},
-    {panel: 'published rules', claim: 'a shape', passed: count(shape), tested: count(tier)},
-    {panel: 'published rules', claim: 'Tier A', passed: count_if(tier = 'A'), tested: count(shape) FILTER (tier IS NOT NULL)},
-    {panel: 'published rules', claim: 'owned', passed: count_if(ownership = 'owned'), tested: count(ownership)},
-    {panel: 'published rules', claim: 'causally active', passed: count_if(causally_active), tested: count(causally_active)},
-    {panel: 'published rules', claim: 'all four', passed: count_if(passes_all_four), tested: count(passes_all_four)},
     {panel: 'strict rules', claim: 'decodable', passed: count_if(strict_decodable), tested: count(strict_decodable)},
     {panel: 'strict rules', claim: 'a shape', passed: count_if(strict_shape NOT IN ('smooth', 'unordered')), tested: count(strict_shape)},
     {panel: 'strict rules', claim: 'owned', passed: count_if(strict_ownership = 'owned'), tested: count(nullif(strict_ownership, 'undetermined'))},
-    {panel: 'strict rules', claim: 'causally active', passed: count_if(strict_causally_active), tested: count(strict_causally_active)}
+    {panel: 'strict rules', claim: 'causally active', passed: count_if(strict_causally_active), tested: count(strict_causally_active)},
+    {panel: 'the paper''s rules', claim: 'decodable', passed: count_if(decodable IS TRUE), tested: count(*)},
+    {panel: 'the paper''s rules', claim: 'a shape', passed: count(shape), tested: count(tier)},
+    {panel: 'the paper''s rules', claim: 'well supported', passed: count_if(tier = 'A'), tested: count(shape) FILTER (tier IS NOT NULL)},
+    {panel: 'the paper''s rules', claim: 'owned', passed: count_if(ownership = 'owned'), tested: count(ownership)},
+    {panel: 'the paper''s rules', claim: 'causally active', passed: count_if(causally_active), tested: count(causally_active)},
+    {panel: 'the paper''s rules', claim: 'all four', passed: count_if(passes_all_four), tested: count(passes_all_four)}
 ], recursive := true)
 FROM verdicts WHERE probe = $probe""")
 def funnel(rows: list[Row]) -> Any:
@@ -111,29 +142,20 @@ def funnel(rows: list[Row]) -> Any:
 
 @drawn_from(f"""
 WITH best AS (
-    SELECT cell, n_values, shape, min(cell) OVER (PARTITION BY {_SERIES}) AS place,
+    SELECT cell, min(cell) OVER (PARTITION BY {_SERIES}) AS place,
         concat({_SERIES}, ', layer ', layer, ', ' || nullif(setting, 'raw'), chr(10),
-            coalesce(shape || ', Tier ' || tier, 'no shape'), '; strictly ' || strict_shape) AS panel
+            coalesce(plainly(shape || ', Tier ' || tier), if(tier IS NULL, 'shape not tested', 'no shape selected'))) AS title
     FROM verdicts
     WHERE decodable AND model = $model AND task = $task
     QUALIFY row_number() OVER (
         PARTITION BY {_SERIES}
         ORDER BY passes_all_four IS TRUE DESC, tier, setting = 'raw' DESC, evidence_gap DESC, cell
     ) = 1
-), points AS (
-    SELECT cell, 'centroid' AS mark, step, value, x, y FROM centroids
-    UNION ALL
-    SELECT cell, 'curve', step, NULL, x, y FROM curves
-)
-SELECT panel, mark, value, round(step / (n_values - 1), 4) AS along,
-    printf('%.4g', x)::DOUBLE AS x, printf('%.4g', coalesce(y, 0))::DOUBLE AS y,
-    CASE WHEN n_values <= 20 THEN value END AS label
-FROM best JOIN points USING (cell)
-WHERE mark = 'centroid' OR shape IS NOT NULL
-ORDER BY place, mark, step""")
+), {plane_of(fitted_points("", "centroids SEMI JOIN best USING (cell)", "curves SEMI JOIN best USING (cell)"))}
+SELECT title AS panel, mark, value, along, x, y, label FROM best JOIN plane USING (cell) ORDER BY place, mark, along, value""")
 def centroids(rows: list[Row]) -> Any:
     """Each concept's centroids and fitted shape, in its best-supported cell."""
-    return panels(points_and_curve(), rows).resolve_scale(x="independent", y="independent")
+    return panels(points_and_curve(), rows, 220, 220).resolve_axis(x="independent", y="independent")
 
 
 @drawn_from(f"""
@@ -141,18 +163,18 @@ WITH best AS (
     SELECT cell, strict_shape, min(cell) OVER (PARTITION BY task, {_SERIES}) AS place,
         concat(CASE WHEN count(DISTINCT task) OVER (PARTITION BY concept) > 1 THEN task || ' · ' END,
             {_SERIES}, ', layer ', layer, ', ' || nullif(setting, 'raw'), chr(10),
-            strict_shape, printf('; closing gap %.1f', closing_gap)) AS panel
+            if(strict_shape = 'unordered', 'no order', strict_shape), printf('; closing gap %.1f', closing_gap)) AS title
     FROM verdicts JOIN (SELECT cell, variance_share, closing_gap FROM strict_order) USING (cell)
     WHERE model = $model
     QUALIFY row_number() OVER (
         PARTITION BY task, {_SERIES}
         ORDER BY setting = 'raw' DESC, strict_shape IN ('smooth', 'unordered'), variance_share DESC, cell
     ) = 1
-), {PLANE}
-SELECT panel, value, along, x, y, label FROM best JOIN plane USING (cell) ORDER BY place, along""")
+), {plane_of(IN_ORDER + " SEMI JOIN best USING (cell)", 320)}
+SELECT title AS panel, value, along, x, y, label FROM best JOIN plane USING (cell) ORDER BY place, along""")
 def strict_shapes(rows: list[Row]) -> Any:
     """Each ordered concept's centroids, in the cell where they follow their order best."""
-    return panels(path_in_plane(), rows, 240, 240).resolve_axis(x="independent", y="independent")
+    return panels(path_in_plane(), rows, 320, 320).resolve_axis(x="independent", y="independent")
 
 
 @drawn_from("""
@@ -205,39 +227,31 @@ def mean_ablation(rows: list[Row]) -> Any:
 
 
 def path_in_plane() -> Any:
-    """For the rows of `PLANE`. The line joins the values in their order, and is not fitted."""
-    axis = alt.Axis(ticks=False, labels=False, grid=False)
-    scale = alt.Scale(domain=[-1.3, 1.3], nice=False)
-    base = alt.Chart().encode(
-        x=alt.X("x:Q", title="component 1", axis=axis, scale=scale),
-        y=alt.Y("y:Q", title="component 2", axis=axis, scale=scale),
-    )
+    """For the rows of `IN_ORDER`. The line joins the values in their order, and is not fitted."""
+    base = _square("component")
     return _labelled(base, base)
 
 
 def points_and_curve() -> Any:
-    axis, scale = alt.Axis(tickCount=3, grid=False), alt.Scale(padding=26, nice=False)
-    base = alt.Chart().encode(
-        x=alt.X("x:Q", title="direction 1", axis=axis, scale=scale),
-        y=alt.Y("y:Q", title="direction 2", axis=axis, scale=scale),
-    )
+    base = _square("direction")
     curve = base.transform_filter(alt.datum.mark == "curve")
     return _labelled(base.transform_filter(alt.datum.mark == "centroid"), curve)
 
 
+def _square(noun: str) -> Any:
+    axis = alt.Axis(ticks=False, labels=False, grid=False)
+    scale = alt.Scale(domain=[-1.4, 1.4], nice=False)
+    return alt.Chart().encode(
+        x=alt.X("x:Q", title=f"{noun} 1", axis=axis, scale=scale),
+        y=alt.Y("y:Q", title=f"{noun} 2", axis=axis, scale=scale),
+    )
+
+
 def _labelled(points: Any, curve: Any) -> Any:
-    legend = alt.Legend(
-        orient="top",
-        values=[0, 1],
-        labelExpr="datum.value ? 'last' : 'first'",
-        gradientLength=110,
-        gradientThickness=8,
-        titleOrient="left",
-    )
-    shades = alt.Scale(scheme="viridis", domain=[0, 1])
-    dots = points.mark_circle(size=45, opacity=1).encode(
-        color=alt.Color("along:Q", title="value", scale=shades, legend=legend), tooltip="value:N"
-    )
+    dots = points.mark_circle(size=45, opacity=1, color=COLOURS[0]).encode(tooltip="value:N")
+    shades = alt.Color("along:Q", scale=alt.Scale(scheme="viridis", domain=[0, 1]), legend=None)
+    ordered = dots.transform_filter("isValid(datum.along)").encode(color=shades)
     labels = points.transform_filter("isValid(datum.label)").mark_text(dy=-9, fontSize=10)
     line = curve.mark_line(color="#999", strokeWidth=1).encode(order="along:Q")
-    return alt.layer(line, dots, labels.encode(text="label:N"))
+    unordered = dots.transform_filter("!isValid(datum.along)")
+    return alt.layer(line, ordered, unordered, labels.encode(text="label:N"))

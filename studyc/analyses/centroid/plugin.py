@@ -3,6 +3,7 @@
 from studyc.core.registry import Plugin
 
 from .checks import CENTROIDS
+from .findings import findings, methods
 from .options import CentroidProbe
 from .summary import summarise
 from .thresholds import CentroidThresholds
@@ -17,7 +18,8 @@ PLUGIN = Plugin(
     views=("views.sql",),
     figures=("figures", "evidence", "explorer"),
     section="claims.html",
-    findings="claims_found.html",
+    findings=findings,
+    methods=methods,
     summary=summarise,
     order=10,
 )

@@ -81,6 +81,75 @@ SELECT
     site
 FROM long;
 
+-- Stored words as a reader meets them. The stored ones stay, since queries rely on them.
+CREATE MACRO plainly(text) AS list_reduce([[text],
+    ['not Tier A', 'only weakly supported'], [', Tier A', ', well supported'], [', Tier B', ', weakly supported'],
+    ['none, Tier C', 'none'], ['none, Tier D', 'none'], ['the published rule', 'the paper''s rule'],
+    ['alpha at an end', 'prior out of range'], ['`answer` setting', '`answer` preprocessing'],
+    ['answer setting', 'answer removed'], ['it is its own unit, so decodability shows', 'each value is an input of its own, so reading it shows']
+], lambda said, pair: [replace(said[1], pair[1], pair[2])])[1];
+
+-- The thresholds that verdicts are held to, side by side.
+CREATE VIEW verdict_thresholds AS
+SELECT
+    task,
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_level') AS strict_level, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_bar') AS strict_bar, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_closing_gap') AS strict_closing_gap, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_owned_share') AS strict_owned_share, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_inherited_share') AS strict_inherited_share, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'strict_causal_level') AS strict_causal_level, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'min_examples_per_value') AS min_examples_per_value, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'evidence_bar') AS evidence_bar, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'evidence_bar_few_values') AS evidence_bar_few_values, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'few_values') AS few_values, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'min_alignment') AS min_alignment, -- As in thresholds.
+    max(try_cast(value AS DOUBLE)) FILTER (threshold = 'causal_level') AS causal_level -- As in thresholds.
+FROM thresholds
+GROUP BY task;
+
+-- A figure beside its threshold, such as `p 0.002 ≤ 0.01`.
+CREATE MACRO beside(name, figure, bar, upward) AS name || printf(
+    if(abs(figure) < 1000, ' %.3g %s %g', ' %.0f %s %g'), figure::DOUBLE,
+    CASE WHEN upward THEN if(figure >= bar, '≥', '<') ELSE if(figure <= bar, '≤', '>') END, bar::DOUBLE
+);
+
+-- Each claim in plain words, with the figures that decide it beside their thresholds.
+CREATE VIEW explained_claims AS
+WITH leads AS (
+    SELECT cell, max(lead_over_unordered) FILTER (chosen) AS chosen_lead, max(lead_over_unordered) FILTER (account <> 'unordered') AS best_lead,
+        coalesce(max(lead_over_smooth) FILTER (chosen AND period IS NOT NULL), max(lead_over_smooth) FILTER (period IS NOT NULL)) AS periodic_lead
+    FROM strict_shape_evidence GROUP BY cell
+), figures AS (
+    SELECT v.cell, v.disputed, unnest([
+        {rule: 'strict', claim: 'decodability', grounds: beside('p', d.p_value, strict_level, false)},
+        {rule: 'strict', claim: 'shape', grounds: CASE
+            WHEN strict_shape = 'line' THEN beside('lead over no order', chosen_lead, strict_bar, true)
+            WHEN strict_shape = 'unordered' THEN concat_ws(', ', beside('p', o.p_value, strict_level, false), beside('lead over no order', best_lead, strict_bar, true))
+            WHEN strict_shape = 'smooth' THEN concat_ws(', ', beside('closing gap', closing_gap, strict_closing_gap, false), beside('periodic lead', periodic_lead, strict_bar, true))
+            WHEN strict_shape = 'circle' AND o.p_value <= strict_level AND closing_gap <= strict_closing_gap
+                THEN concat_ws(', ', beside('p', o.p_value, strict_level, false), beside('closing gap', closing_gap, strict_closing_gap, false))
+            ELSE beside('lead over a smooth curve', periodic_lead, strict_bar, true) END},
+        {rule: 'strict', claim: 'ownership', grounds: beside('own share', own_share, if(strict_ownership = 'inherited', strict_inherited_share, strict_owned_share), true)},
+        {rule: 'strict', claim: 'causal_use', grounds: beside('excess', h.excess, -strict_causal_level, false)
+            || if(h.p_value * (1 + n_controls) > 1.5, ', but a control does as much', '')},
+        {rule: 'published', claim: 'decodability', grounds: beside('variance over shuffled', s.variance / nullif(null_variance, 0), 1, true)},
+        {rule: 'published', claim: 'shape', grounds: concat_ws(', ',
+            beside('evidence', evidence_gap, if(v.n_values <= few_values, evidence_bar_few_values, evidence_bar), true), beside('alignment', alignment, min_alignment, true))},
+        {rule: 'published', claim: 'ownership', grounds: beside('evidence lost', gap_before - gap_after, 0, true)},
+        {rule: 'published', claim: 'causal_use', grounds: beside('size of excess', abs(causal_excess), causal_level, true)}
+    ], recursive := true)
+    FROM verdicts v JOIN verdict_thresholds USING (task) LEFT JOIN leads USING (cell)
+    LEFT JOIN strict_decodability d USING (cell) LEFT JOIN strict_order o USING (cell) LEFT JOIN strict_removals USING (cell)
+    LEFT JOIN strict_effects h USING (cell) LEFT JOIN (FROM spectra WHERE direction = 1) s USING (cell) LEFT JOIN removals USING (cell)
+)
+SELECT
+    claims.*,
+    plainly(verdict) AS said, -- The verdict in plain words.
+    if(verdict IS NULL, NULL, nullif(grounds, '')) AS grounds, -- The main figures, each beside its threshold. Some verdicts have further conditions.
+    coalesce(list_contains(disputed, claim), false) AS is_disputed -- Whether the other rules give another verdict.
+FROM claims JOIN figures USING (cell, rule, claim);
+
 -- A summary that spans tasks takes the largest of their values.
 CREATE MACRO threshold_of(wanted) AS (SELECT max(value::DOUBLE) FROM thresholds WHERE threshold = wanted);
 

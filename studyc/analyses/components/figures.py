@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 
 from studyc.core.steps import Row
-from studyc.reporting.figure import drawn_from, panels
+from studyc.reporting.figure import drawn_from, equal_axes, panels
 
 
 @drawn_from(
@@ -31,4 +31,6 @@ def principal_components(rows: list[Row]) -> Any:
         else colour,
         tooltip=["example:Q", "value:N"],
     )
-    return panels(points, rows, 220, 220).resolve_scale(x="independent", y="independent")
+    return panels(equal_axes(points), rows, 220, 220).resolve_scale(
+        x="independent", y="independent"
+    )

@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .findings import findings, methods
 from .options import COORDINATES, PcaProbe
 
 PLUGIN = Plugin(
@@ -11,5 +12,7 @@ PLUGIN = Plugin(
     limits=(COORDINATES,),
     figures=("figures",),
     section="components.html",
-    order=25,
+    findings=findings,
+    methods=methods,
+    order=45,
 )

@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .findings import findings, methods
 from .options import TRAINED_PAIRS, DasProbe
 
 PLUGIN = Plugin(
@@ -11,5 +12,7 @@ PLUGIN = Plugin(
     limits=(TRAINED_PAIRS,),
     figures=("figures",),
     section="das.html",
+    findings=findings,
+    methods=methods,
     order=35,
 )

@@ -3,6 +3,7 @@
 from studyc.core.registry import Plugin
 
 from .checks import TRIALS
+from .findings import findings, methods
 from .options import EditIntervention
 from .summary import summarise
 
@@ -14,7 +15,8 @@ PLUGIN = Plugin(
     views=("views.sql",),
     figures=("figures",),
     section="edits.html",
-    findings="edits_found.html",
+    findings=findings,
+    methods=methods,
     summary=summarise,
     order=30,
 )

@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .findings import findings, methods
 from .options import ERASED_VALUES, LeaceProbe
 
 PLUGIN = Plugin(
@@ -10,5 +11,7 @@ PLUGIN = Plugin(
     probes=(LeaceProbe,),
     limits=(ERASED_VALUES,),
     section="leace.html",
+    findings=findings,
+    methods=methods,
     order=36,
 )

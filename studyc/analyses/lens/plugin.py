@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .findings import findings, methods
 from .options import LensProbe
 from .summary import summarise
 
@@ -11,7 +12,8 @@ PLUGIN = Plugin(
     probes=(LensProbe,),
     figures=("figures",),
     section="lens.html",
-    findings="lens_found.html",
+    findings=findings,
+    methods=methods,
     summary=summarise,
     order=35,
 )

@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .findings import findings, methods
 from .limits import LIMITS
 from .options import AblateIntervention, PatchIntervention
 from .steering import SteerIntervention
@@ -18,7 +19,8 @@ PLUGIN = Plugin(
     tables=("tables.sql", "audits.sql"),
     figures=("figures",),
     section="patching.html",
-    findings="patching_found.html",
+    findings=findings,
+    methods=methods,
     summary=summarise,
     order=40,
 )

@@ -3,6 +3,7 @@
 from studyc.core.registry import Plugin
 
 from .files import WEIGHTS
+from .findings import findings, methods
 from .options import SaeProbe
 
 PLUGIN = Plugin(
@@ -11,5 +12,7 @@ PLUGIN = Plugin(
     probes=(SaeProbe,),
     limits=(WEIGHTS,),
     section="sae.html",
+    findings=findings,
+    methods=methods,
     order=37,
 )

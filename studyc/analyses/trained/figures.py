@@ -9,7 +9,7 @@ from typing import Any
 import altair as alt
 
 from studyc.core.steps import Row
-from studyc.reporting.figure import COLOURS, FLAT, WHOLE, drawn_from, panels
+from studyc.reporting.figure import COLOURS, FLAT, WHOLE, drawn_from, equal_axes, panels
 
 _drawn_from = partial(drawn_from, choices="trained_summary")
 _ACCURACY = alt.Axis(format="~%")
@@ -111,14 +111,14 @@ def accuracy_by_width(rows: list[Row]) -> Any:
     lines = _lines().encode(
         x=alt.X("role_dim:O", title="role width", axis=FLAT),
         y=alt.Y("accuracy:Q", axis=_ACCURACY, scale=alt.Scale(zero=False)),
-        color=_colour("filler_dim:N", "filler width"),
+        color=_colour("filler_dim:N", "value width"),
         tooltip=["role_dim:Q", "filler_dim:Q", alt.Tooltip("accuracy:Q", format=".2%")],
     )
     return panels(lines, rows).resolve_axis(x="independent")
 
 
 @_drawn_from("""
-SELECT concat(site_text(layer, site), ', filler width ', filler_dim) AS panel,
+SELECT concat(site_text(layer, site), ', value width ', filler_dim) AS panel,
     row_dim, column_dim, accuracy
 FROM trained_summary
 WHERE subject = $subject AND probe = $probe AND row_dim IS NOT NULL AND accuracy IS NOT NULL
@@ -135,7 +135,7 @@ WITH cut AS (FROM trained_summary WHERE trained_probe = $trained_probe)
 SELECT 'truncated SVD' AS method, 'rank ' || rank AS size, t.n_parameters, t.accuracy
 FROM truncations t JOIN cut USING (trained_probe) WHERE test_task = cut.task
 UNION ALL
-SELECT DISTINCT 'bilinear, filler width ' || s.filler_dim, s.widths, s.n_parameters, s.accuracy
+SELECT DISTINCT 'bilinear, value width ' || s.filler_dim, s.widths, s.n_parameters, s.accuracy
 FROM trained_summary s JOIN cut USING (subject, layer, site)
 WHERE s.role_dim IS NOT NULL AND s.accuracy IS NOT NULL
     AND $trained_probe IN (SELECT trained_probe FROM truncations)
@@ -211,14 +211,14 @@ SELECT 'roles: Isomap 1 and 2' AS panel, role AS label, role_row, x, coalesce(y,
 FROM role_maps WHERE trained_probe = $trained_probe
 UNION ALL SELECT 'roles: Isomap 1 and 3', role, role_row, x, z
 FROM role_maps WHERE trained_probe = $trained_probe AND z IS NOT NULL
-UNION ALL SELECT 'fillers: components 1 and 2', filler, NULL, x, coalesce(y, 0)
+UNION ALL SELECT 'values: components 1 and 2', filler, NULL, x, coalesce(y, 0)
 FROM filler_maps WHERE trained_probe = $trained_probe""")
 def embeddings(rows: list[Row]) -> Any:
     """The Isomap of roles from two sides, and the principal components of fillers."""
     shades = alt.Scale(scheme="viridis", domain=sorted({row["role_row"] for row in rows} - {None}))
     by_row = alt.Color("role_row:O", title="row", scale=shades)
     colour = alt.when("isValid(datum.role_row)").then(by_row).otherwise(alt.value("#555"))
-    chart = panels(_labelled_points(colour), rows, width=300, height=270)
+    chart = panels(equal_axes(_labelled_points(colour)), rows, width=290, height=290)
     return chart.resolve_scale(x="independent", y="independent")
 
 
@@ -228,7 +228,7 @@ SELECT role AS label, role_row, role_column, value, x, coalesce(y, 0) AS y,
 FROM bindings WHERE trained_probe = $trained_probe AND test_task = task""")
 def binding(rows: list[Row]) -> Any:
     """What each role unbinds from one example's binding matrix, beside that example."""
-    colour = _colour("value:N", "true filler")
+    colour = _colour("value:N", "true value")
     tiles = _tiles("role_column", "role_row", colour, (None, None), axes=False)
     names = tiles.mark_text(fontSize=10).transform_calculate(shown="datum.label + datum.fault")
     board = tiles.mark_rect(stroke="white", opacity=0.6) + names.encode(
@@ -236,7 +236,7 @@ def binding(rows: list[Row]) -> Any:
     )
     side = 22 + 6 * max(len(row["label"]) for row in rows)
     return alt.hconcat(
-        _labelled_points(colour).properties(width=400, height=272),
+        equal_axes(_labelled_points(colour)).properties(width=300, height=300),
         board.properties(width=alt.Step(side), height=alt.Step(34)),
         data={"values": rows},
     )
@@ -264,7 +264,7 @@ def _tiles(
 
 
 def _labelled_points(colour: Any) -> Any:
-    axis, scale = alt.Axis(tickCount=3, grid=False), alt.Scale(padding=28, nice=False)
+    axis, scale = alt.Axis(tickCount=3, grid=False), alt.Scale(zero=False, nice=False)
     base = alt.Chart().encode(
         x=alt.X("x:Q", title=None, axis=axis, scale=scale),
         y=alt.Y("y:Q", title=None, axis=axis, scale=scale),

@@ -3,6 +3,7 @@
 from studyc.core.registry import Plugin
 
 from .distance import DistanceProbe
+from .findings import findings, methods
 from .options import LinearProbe, MlpProbe, TprProbe
 from .summary import summarise
 from .thresholds import TrainedThresholds
@@ -16,7 +17,8 @@ PLUGIN = Plugin(
     keys={"trained_probe": "trained_probes"},
     figures=("figures", "referee_figures"),
     section="trained.html",
-    findings="trained_found.html",
+    findings=findings,
+    methods=methods,
     summary=summarise,
     order=20,
 )

@@ -1,84 +1,128 @@
 async function explore(root) {
-  const {forms, claims: packedClaims, cells} = JSON.parse(root.querySelector("script").textContent);
+  const {forms, index, blockSize, blocks} = JSON.parse(root.querySelector("script").textContent);
   const selects = [...root.querySelectorAll("select")];
-  const keys = selects.map(select => select.name).filter(key => key !== "rule");
-  const placeKeys = keys.filter(key => key !== "concept" && key !== "layer");
+  const placeKeys = selects.map(select => select.name).filter(key => !["concept", "layer", "rule"].includes(key));
+  const ruleNames = {strict: "strict", published: "the paper's"};
 
-  async function unpack(packed) {
-    const bytes = Uint8Array.from(atob(packed), character => character.charCodeAt(0));
-    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-  }
-  const recordsOf = (name, columns) =>
-    columns[0].map((_, i) => Object.fromEntries(forms[name].columns.map((key, j) => [key, columns[j][i]])));
+  const recordsOf = columns => Object.values(columns)[0].map((_, i) => {
+    const record = {};
+    for (const key in columns) record[key] = columns[key][i];
+    return record;
+  });
   const literal = value => typeof value === "number" ? value : `'${value.replaceAll("'", "''")}'`;
 
-  function table({columns, numeric}, rows) {
-    const shown = columns.filter(column => rows.some(row => row[column] !== "–"));
-    const line = (tag, textOf) => element("tr", {}, ...shown.map(column =>
-      element(tag, {className: numeric[columns.indexOf(column)] ? "n" : ""}, textOf(column))));
-    return element("table", {}, line("th", column => column), ...rows.map(row => line("td", column => row[column])));
+  // A row of a table is its texts and its unrounded values. Columns that are empty are left out.
+  function tableOf({columns, numeric}, rows) {
+    const kept = values => values.filter((_, j) => rows.some(([texts]) => texts[j] !== "–"));
+    const line = (tag, texts) => element("tr", {}, ...kept(texts.map((text, j) =>
+      element(tag, {className: numeric[j] ? "n" : text.startsWith("≠ ") ? "disputed" : ""}, text))));
+    const table = element("table", {}, line("th", columns), ...rows.map(([texts]) => line("td", texts)));
+    return [table, () => [kept(columns), ...rows.map(([, values]) => kept(values))]];
   }
 
   const views = {};
   async function fill(name, rows, choice) {
     const part = root.querySelector(`[data-part="${name}"]`), content = part.querySelector(".content");
     part.hidden = !rows;
-    if (!rows) return;
-    const {query, spec} = forms[name];
+    if (!rows || part.closest("details:not([open])")) return;
+    const {query, spec} = forms[name], file = name === "claims" ? name : `${name}-${choice.cell}`;
     part.querySelector("pre").textContent = query.trim().replace(/\$(\w+)/g, (_, key) => literal(choice[key]));
-    if (!spec) return content.replaceChildren(table(forms[name], rows));
-    views[name]?.finalize();
-    views[name] = await draw(content, {...spec, data: {values: rows}});
+    if (spec) {
+      views[name]?.finalize();
+      views[name] = await draw(content, {...spec, data: {values: rows}});
+      offerFigure(part, file, views[name].view, rows);
+    } else {
+      const [table, values] = tableOf(forms[name], rows);
+      content.replaceChildren(table);
+      offerTable(part, file, table, values);
+    }
   }
 
-  const claims = recordsOf("claims", (await unpack(packedClaims)).claims);
-  const allCells = claims.filter(row => row.claim === "decodability" && row.rule === "published");
-  const hasStrict = claims.some(row => row.rule === "strict" && row.verdict !== null);
-  let mapped;
+  const {cells: cellColumns, tiles} = await unpack(index);
+  const allCells = recordsOf(cellColumns), byNumber = new Map(allCells.map(row => [row.cell, row]));
+  const hasStrict = tiles.rule.some((rule, i) => rule === "strict" && tiles.verdict[i] !== null);
+  const rules = hasStrict ? ["strict", "published"] : ["published"];
+  const isAt = choice => row => placeKeys.every(key => row[key] === choice[key]);
+  let mapped, chosen;
 
   // Each filter offers what those before it leave, and keeps its value where it can.
-  async function show(wanted) {
+  function settle(wanted) {
     let left = allCells;
     for (const select of selects) {
-      const key = select.name;
-      const values = key === "rule" ? ["published", ...hasStrict ? ["strict"] : []] : [...new Set(left.map(row => row[key]))];
+      const key = select.name, values = key === "rule" ? rules : [...new Set(left.map(row => row[key]))];
       const value = values.find(each => String(each) === String(wanted[key])) ?? values[0];
-      select.replaceChildren(...values.map(each => new Option(each, each, false, each === value)));
+      select.replaceChildren(...values.map(each => new Option(key === "rule" ? ruleNames[each] : each, each, false, each === value)));
       select.parentElement.hidden = values.length < 2;
       if (key !== "rule") left = left.filter(row => row[key] === value);
     }
-    const choice = {...left[0], rule: selects.at(-1).value};
+    return {...left[0], rule: selects.at(-1).value};
+  }
 
+  async function showMap(choice) {
     const place = JSON.stringify([...placeKeys, "rule"].map(key => choice[key]));
     if (place !== mapped) {
       mapped = place;
-      await fill("claims", claims.filter(row =>
-        placeKeys.every(key => row[key] === choice[key]) && row.rule === choice.rule), choice);
+      const here = new Set(allCells.filter(isAt(choice)).map(row => row.cell));
+      const own = tiles.cell.flatMap((cell, i) => here.has(cell) && tiles.rule[i] === choice.rule ? [i] : []);
+      const rows = recordsOf(Object.fromEntries(Object.entries(tiles).map(([key, column]) => [key, own.map(i => column[i])])));
+      await fill("claims", rows.map(row => ({concept: byNumber.get(row.cell).concept, layer: byNumber.get(row.cell).layer, ...row})), choice);
       views.claims.view.addEventListener("click", (_, item) => {
         if (!item?.datum?.cell) return;
-        chooseCell(item.datum.cell);
+        go({...chosen, cell: item.datum.cell});
         // In a narrow window the evidence lies under the map, which may be many screens tall.
         const panel = root.querySelector("#evidence");
         if (panel.getBoundingClientRect().top > innerHeight * 0.8) panel.scrollIntoView();
       });
     }
     await views.claims.view.signal("chosen", choice.cell).runAsync();
+  }
 
-    const evidence = await unpack(cells[choice.cell]);
+  async function show(wanted) {
+    const choice = chosen = settle(wanted);
+    await showMap(choice);
+    const evidence = (await unpack(blocks[Math.floor(choice.cell / blockSize)]))[choice.cell];
     for (const {dataset: {part}} of root.querySelectorAll("#evidence [data-part]")) {
-      await fill(part, evidence[part] && recordsOf(part, evidence[part]), choice);
+      const {spec, columns} = forms[part], rows = evidence[part];
+      await fill(part, spec ? rows?.map(row => Object.fromEntries(columns.map((key, j) => [key, row[j]]))) : rows, choice);
     }
+    const facts = [choice.model, choice.task, choice.site, choice.setting].filter(each => each !== "raw");
     root.querySelector("#evidence h3").replaceChildren(
       `${choice.concept} at layer ${choice.layer}`,
-      element("small", {}, `${choice.model} · ${choice.task} · ${choice.site} · ${choice.setting} · cell ${choice.cell}`));
+      element("small", {}, `${facts.join(" · ")} · `, element("a", {href: addressOf(choice)}, `cell ${choice.cell}`)));
     root.dataset.cell = choice.cell;
   }
 
+  const addressOf = ({cell, rule}) => `#cell=${cell}${rule === rules[0] ? "" : "&rules=paper"}`;
+  const addressed = () => {
+    const address = new URLSearchParams(location.hash.slice(1)), cell = byNumber.get(Number(address.get("cell")));
+    return cell && {...cell, rule: address.get("rules") === "paper" ? "published" : rules[0]};
+  };
   let showing = Promise.resolve();
   const choose = wanted => showing = showing.then(() => show(wanted)).catch(console.error);
-  const filters = () => Object.fromEntries(selects.map(select => [select.name, select.value]));
-  const chooseCell = cell => choose({...allCells.find(row => row.cell === cell), rule: filters().rule});
-  root.querySelector("form").addEventListener("change", () => choose(filters()));
-  chooseCell(Number(root.dataset.first));
+  function go({cell, rule}) {
+    if (location.hash !== addressOf({cell, rule})) history.pushState(null, "", addressOf({cell, rule}));
+    chosen = {...byNumber.get(cell), rule};
+    choose(chosen);
+  }
+  // An address of something else leaves the cell as it is.
+  async function follow() {
+    const wanted = addressed();
+    if (wanted || !chosen || !location.hash) await choose(wanted ?? byNumber.get(Number(root.dataset.first)));
+    if (wanted) root.scrollIntoView();
+  }
+
+  root.querySelector("form").addEventListener("change", () =>
+    go(settle(Object.fromEntries(selects.map(select => [select.name, select.value])))));
+  root.querySelector("#papers-evidence").addEventListener("toggle", () => chosen && choose(chosen));
+  root.querySelector("#map").addEventListener("keydown", event => {
+    const [moved, step] = {ArrowLeft: ["layer", -1], ArrowRight: ["layer", 1], ArrowUp: ["concept", -1], ArrowDown: ["concept", 1]}[event.key] ?? [];
+    if (!moved || event.altKey || event.metaKey || event.target !== event.currentTarget) return;
+    event.preventDefault();
+    const kept = moved === "layer" ? "concept" : "layer";
+    const line = allCells.filter(isAt(chosen)).filter(row => row[kept] === chosen[kept]);
+    go({...line[line.findIndex(row => row.cell === chosen.cell) + step] ?? chosen, rule: chosen.rule});
+  });
+  addEventListener("hashchange", follow);
+  await follow();
 }
-document.querySelectorAll("#explorer").forEach(explore);
+urgent.push(...[...document.querySelectorAll("#explorer")].map(root => explore(root).catch(console.error)));

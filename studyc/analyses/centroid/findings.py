@@ -1,0 +1,272 @@
+"""The four claims on each concept, in plain sentences. They go by the strict rules."""
+
+import math
+from collections.abc import Iterator
+
+from studyc.core.steps import Row
+from studyc.reporting.findings import (
+    Finding,
+    counted,
+    estimate,
+    grouped,
+    in_words,
+    percent,
+    subject,
+)
+from studyc.reporting.methods import threshold
+from studyc.reporting.tables import shown
+from studyc.results.queries import Results
+
+_MANY = 8  # concepts, past which a count of them all comes first
+_CELLS = """
+SELECT v.*, site_text(v.layer, v.site) AS place, c.related, c.ordered, c.n_values AS all_values,
+    d.z_score, d.p_value, o.p_value AS order_p, o.variance_share AS turn_share, o.closing_gap,
+    e.variance_share AS shape_share, e.lead_over_unordered,
+    r.own_share, r.own_share_low, r.own_share_high,
+    h.log_probability_change, h.control_change, h.excess, h.excess_low, h.excess_high, h.n_examples AS n_ablated,
+    t.strict_level, t.strict_closing_gap, t.strict_owned_share, t.strict_causal_level, t.min_examples_per_value,
+    (SELECT list('“' || if(published = 'none', 'no shape', published) || '”' ORDER BY claim) FROM comparisons
+        WHERE comparisons.cell = v.cell AND NOT upheld) AS disputes,
+    (SELECT arg_min(plainly(message), list_position(['first token', 'answer setting', 'own unit', 'several columns'], caution))
+        FROM cautions WHERE cautions.cell = v.cell) AS caution
+FROM verdicts v JOIN concepts c USING (task, concept) JOIN verdict_thresholds t USING (task)
+LEFT JOIN strict_decodability d USING (cell) LEFT JOIN strict_order o USING (cell)
+LEFT JOIN (FROM strict_shape_evidence WHERE chosen) e USING (cell)
+LEFT JOIN strict_removals r USING (cell) LEFT JOIN strict_effects h USING (cell)
+QUALIFY v.setting = arg_min(v.setting, (v.setting <> 'raw', v.cell)) OVER (PARTITION BY v.probe)
+ORDER BY min(v.cell) OVER (PARTITION BY v.probe, v.model, v.task, v.prompt, v.read_at, v.concept), v.cell"""
+_KEYS = ("concept", "model", "task", "prompt", "read_at")
+_NAMELESS = (None, "smooth", "unordered")
+
+Claim = tuple[str, str]
+"""A clause of the answer, and a sentence of evidence."""
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    rows = results.query(_CELLS).records()
+    keys = _KEYS + ("probe",) * (len({row["probe"] for row in rows}) > 1)
+    concepts = list(grouped(rows, *_KEYS, "probe"))
+    if len(concepts) > _MANY and any(map(_is_strict, rows)):
+        yield _overall(concepts)
+        # What passes most claims comes first.
+        concepts.sort(key=lambda cells: -sum(map(any, zip(*map(_passes, cells), strict=True))))
+    for cells in concepts:
+        finding = _strictly if any(map(_is_strict, cells)) else _by_the_paper
+        yield finding(subject(cells[0], *keys), cells)
+
+
+def methods(results: Results) -> Iterator[str]:
+    [has] = results.query("""
+        SELECT count(strict_decodable) AS decodable, count(strict_shape) AS shape,
+            count(strict_ownership) AS ownership, count(strict_causally_active) AS use FROM verdicts""").records()
+    level = threshold(results, "strict_level")
+    if has["decodable"]:
+        yield (
+            "A concept counted as decodable where independent units of one value were more alike than "
+            f"those of different values, by a test that flips each unit's sign at random (p ≤ {level})."
+        )
+    if has["shape"]:
+        yield (
+            "The mean activations of its values counted as a ring if they followed their order better "
+            f"than shuffled orders did (p ≤ {level}) and closed on themselves, and as another named shape if "
+            f"that beat values in no order and, if periodic, any smooth curve by {threshold(results, 'strict_bar')} nats."
+        )
+    if has["ownership"]:
+        yield (
+            f"A code counted as the concept's own if a share of at least {threshold(results, 'strict_owned_share')} "
+            "of the variance that it explains remained beside its related concepts, in a joint regression."
+        )
+    if has["use"]:
+        yield (
+            "It counted as used if removing it lowered the answer's log-probability by at least "
+            f"{threshold(results, 'strict_causal_level')} nats, and by more than each of "
+            f"{threshold(results, 'strict_controls')} equally long shifts for values dealt by lot."
+        )
+    if any(has.values()):
+        yield "These verdicts hold for each layer alone, and are not corrected for the number of layers."
+    yield ("We also applied" if any(has.values()) else "We applied") + (
+        " the rules of “Linear Probes to Bayesian Manifolds” to the values with at least "
+        f"{threshold(results, 'min_examples_per_value')} examples, with {threshold(results, 'permutations')} shuffles."
+    )
+
+
+def _is_strict(cell: Row) -> bool:
+    return any(cell[f"strict_{name}"] is not None for name in ("decodable", "shape", "reason"))
+
+
+def _passes(cell: Row) -> tuple[bool, ...]:
+    shaped, owned = cell["strict_shape"] not in _NAMELESS, cell["strict_ownership"] == "owned"
+    return bool(cell["strict_decodable"]), shaped, owned, bool(cell["strict_causally_active"])
+
+
+def _overall(concepts: list[list[Row]]) -> Finding:
+    claims = {"decodable": "can be read", "shape": "have a named shape"}
+    claims |= {"ownership": "have a code of their own", "causally_active": "are used"}
+    counts = []
+    for index, (name, words) in enumerate(claims.items()):
+        tested = [
+            own
+            for own in concepts
+            if any(c[f"strict_{name}"] not in (None, "undetermined") for c in own)
+        ]
+        passed = sum(any(_passes(cell)[index] for cell in own) for own in tested)
+        counts += [f"{passed:,} of {len(tested):,} {words}"] if tested else []
+    answer = (
+        f"Of those that could be tested, {in_words(counts)}." if counts else "None could be tested."
+    )
+    evidence = ["A concept counts if it passes the strict rule at any one layer."]
+    caution = "among so many tests, some pass by chance"
+    return Finding(
+        f"All {len(concepts):,} concepts", answer, "unclear", evidence, caution, "#explorer"
+    )
+
+
+def _strictly(name: str, cells: list[Row]) -> Finding:
+    best = max(cells, key=lambda cell: (_passes(cell), cell["z_score"] or 0))
+    link = f"#cell={best['cell']}"
+    if not (claims := [c for say in (_read, _shaped, _owned, _used) if (c := say(cells))]):
+        return Finding(
+            name,
+            f"It was not tested, since {best['strict_reason'] or best['reason']}.",
+            "unclear",
+            link=link,
+        )
+    if best["strict_decodable"] is False:  # then nothing else is worth saying
+        claims = claims[:1] if best["strict_shape"] in _NAMELESS else claims
+    clauses, evidence = zip(*claims, strict=True)
+    if len(cells) == 1:  # the answer names the place
+        bare = (sentence.removeprefix(f"At {best['place']}, ") for sentence in evidence)
+        evidence = tuple(sentence[0].upper() + sentence[1:] for sentence in bare)
+        clauses = (
+            clauses[0].removesuffix(f" at {best['place']}") + f" at {best['place']}",
+            *clauses[1:],
+        )
+    found = any(_passes(best)) or any(cell["strict_periods"] for cell in cells)
+    caution = "; ".join(_cautions(cells, best)) or None
+    return Finding(
+        name, f"It {in_words(clauses)}.", "yes" if found else "no", evidence, caution, link
+    )
+
+
+def _by_the_paper(name: str, cells: list[Row]) -> Finding:
+    link = f"#cell={cells[0]['cell']}"
+    if not (tested := [cell for cell in cells if cell["decodable"] is not None]):
+        return Finding(
+            name, f"It was not tested, since {cells[0]['reason']}.", "unclear", link=link
+        )
+    passing = [cell for cell in tested if cell["decodable"]]
+    evidence = [f"Its values lie further apart than shuffled ones at {_where(passing, tested)}."]
+    for words, key, passes in (
+        ("A shape is selected", "tier", ("A", "B")),
+        ("The shape is its own", "ownership", ("owned",)),
+        ("Removing the shape moves the answer", "causally_active", (True,)),
+    ):
+        if own := [cell for cell in cells if cell[key] is not None]:
+            evidence.append(f"{words} at {_where([c for c in own if c[key] in passes], own)}.")
+    answer = "It can be read." if passing else "It shows no sign of being there."
+    caution = "the strict rules were turned off, and the paper's rules can find what is not there"
+    return Finding(name, answer, "yes" if passing else "no", evidence, caution, link)
+
+
+def _where(passing: list[Row], tested: list[Row]) -> str:
+    if len(tested) == 1 and passing:
+        return str(tested[0]["place"])
+    noun = "layer" if all(cell["site"] == "residual" for cell in tested) else "site"
+    return f"{len(passing) or 'none'} of the {counted(len(tested), noun)} tested"
+
+
+def _among(best: Row, tested: list[Row]) -> str:
+    """How the sentence on one cell begins."""
+    return f"At {best['place']}{', where that is clearest' * (len(tested) > 1)},"
+
+
+def _read(cells: list[Row]) -> Claim | None:
+    if not (tested := [cell for cell in cells if cell["strict_decodable"] is not None]):
+        return None
+    passing = [cell for cell in tested if cell["strict_decodable"]]
+    best = max(passing or tested, key=lambda cell: cell["z_score"] or 0)
+    units = f"{best['n_units']:,} " + (f"values of {best['unit']}" if best["unit"] else "examples")
+    figures = f"z = {shown(best['z_score'])} and p = {shown(best['p_value'])} over {units}; the threshold is {best['strict_level']:g}"
+    said = f"examples with the same value are {'more' if passing else 'no more'} alike than chance allows ({figures})."
+    if passing:
+        return f"can be read at {_where(passing, tested)}", f"{_among(best, tested)} {said}"
+    return (
+        "shows no sign of being there",
+        f"{'Even at' if tested[1:] else 'At'} {best['place']}, {said}",
+    )
+
+
+def _shaped(cells: list[Row]) -> Claim | None:
+    if not (tested := [cell for cell in cells if cell["strict_shape"] is not None]):
+        return None
+    named = [cell["strict_shape"] for cell in tested if cell["strict_shape"] not in _NAMELESS]
+    is_smooth = any(cell["strict_shape"] == "smooth" for cell in tested)
+    shape = max(named, key=named.count) if named else "smooth" if is_smooth else "unordered"
+    own = [cell for cell in tested if cell["strict_shape"] == shape]
+    best = max(own, key=lambda cell: (len(cell["strict_periods"] or ()), cell["turn_share"] or 0))
+    periods = [f"{period:.3g}" for period in best["strict_periods"] or ()]
+    is_ring = shape == "circle" and (best["closing_gap"] or math.inf) <= best["strict_closing_gap"]
+    if named:
+        share = best["turn_share" if is_ring else "shape_share"]
+        said = (
+            f"the {shape} holds {percent(share)} of the variance among its values' mean activations"
+        )
+        clause = f"lies on a {shape}" + f" at {_where(own, tested)}" * (len(tested) > 1)
+    else:
+        said = f"one turn over its values holds {percent(best['turn_share'] or 0)} of the variance among their mean activations"
+        clause = "follows its order along a curve, with no ring or other named shape"
+        clause = clause if is_smooth else "has no shape in the order given"
+        clause = "repeats with several periods" if periods[1:] else clause
+    if named and not is_ring:
+        said += f", and leads values in no order by {shown(best['lead_over_unordered'])} in log-likelihood"
+    elif best["order_p"] is not None:
+        said += f" (p = {shown(best['order_p'])} against shuffled orders; the threshold is {best['strict_level']:g})"
+    if periods[is_ring:]:
+        said += f", and the period{'s' * (len(periods) > 1)} {in_words(periods)} stand{'s' * (len(periods) == 1)} out"
+    return clause, f"At {best['place']}, {said}."
+
+
+def _owned(cells: list[Row]) -> Claim | None:
+    if not (tested := [c for c in cells if c["strict_ownership"] not in (None, "undetermined")]):
+        return None
+    owned = [cell for cell in tested if cell["strict_ownership"] == "owned"]
+    best = max(owned or tested, key=lambda cell: cell["own_share"] or 0)
+    related = in_words(best["related"])
+    clause = f"{'shares its code with' if best['strict_ownership'] == 'shared' else 'takes its code from'} {related}"
+    clause = (
+        "has a code of its own" + f" at {_where(owned, tested)}" * (len(tested) > 1)
+        if owned
+        else clause
+    )
+    share, bar = estimate(best, "own_share", is_share=True), f"{best['strict_owned_share']:.0%}"
+    return (
+        clause,
+        f"At {best['place']}, {share} of what it explains is not explained by {related}; the threshold is {bar}.",
+    )
+
+
+def _used(cells: list[Row]) -> Claim | None:
+    if not (tested := [cell for cell in cells if cell["excess"] is not None]):
+        return None
+    active = [cell for cell in tested if cell["strict_causally_active"]]
+    best = min(active or tested, key=lambda cell: cell["excess"])
+    clause = f"is used for the answer{f' at {_where(active, tested)}' * (len(tested) > 1)}"
+    return clause if active else "is not shown to be used for the answer", (
+        f"At {best['place']}, removing it changes the answer's log-probability by {shown(best['log_probability_change'])}, "
+        f"and removing values dealt by lot by {shown(best['control_change'])}: a difference of {estimate(best, 'excess')} "
+        f"over {best['n_ablated']:,} examples. It must be under {shown(-best['strict_causal_level'])} and beat every such control."
+    )
+
+
+def _cautions(cells: list[Row], best: Row) -> Iterator[str]:
+    if best["caution"] and any(_passes(best)):
+        yield best["caution"]
+    if best["n_clashing"]:
+        yield f"{best['n_clashing']:,} examples that share an activation with another value are left out"
+    if len(cells) >= 5 and sum(bool(cell["strict_decodable"]) for cell in cells) == 1:
+        yield f"only one of {len(cells)} tests finds it, and they are not corrected for their number"
+    if best["disputes"]:
+        yield f"the paper's rules instead say {in_words(best['disputes'])}"
+    if best["decodable"] is not None and (lost := best["all_values"] - best["n_values"]):
+        least = f"{best['min_examples_per_value']:g} kept examples"
+        yield f"the paper's rules leave out {lost:,} of its {best['all_values']:,} values, which have under {least}"

@@ -1,0 +1,205 @@
+"""The largest effects of each intervention, in plain sentences."""
+
+from collections.abc import Iterator
+
+from studyc.core.steps import Row
+from studyc.reporting.findings import (
+    Finding,
+    counted,
+    estimate,
+    grouped,
+    in_words,
+    percent,
+)
+from studyc.reporting.methods import threshold
+from studyc.reporting.tables import shown
+from studyc.results.queries import Results
+
+_SHOWN = 3
+_EFFECTS = """
+SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory,
+    count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls
+FROM ranked_effects e LEFT JOIN audits a ON effect_key(a) = effect_key(e)
+LEFT JOIN (
+    SELECT effect_key(c) AS key, map_from_entries(list((control, {effect: effect, difference: difference,
+        difference_low: difference_low, difference_high: difference_high}))) AS controls
+    FROM effect_controls c GROUP BY key
+) ON key = effect_key(e)
+WINDOW own AS (PARTITION BY e.intervention, subject, e.measure)
+QUALIFY e.rank <= 3 OR type = 'steer' OR row_number() OVER (own ORDER BY significant DESC, fraction DESC, e.rank) <= 2
+ORDER BY e.intervention, subject, e.measure, e.rank"""
+_DEEDS = {
+    "counterfactual": "Putting in the activations of the counterfactual prompt “{counterfactual}”",
+    "example": "Putting the example's activations into the counterfactual prompt “{counterfactual}”",
+    "mean": "Putting in the mean activation",
+    "zero": "Putting in zero",
+    "resample": "Putting in another example's activation",
+}
+_MEASURES = {
+    "logit_difference": "the lead of the right answer over the wrong one, in log-odds",
+    "log_probability": "the answer's log-probability",
+    "probability_difference": "the lead of the right answer over the wrong one, in probability",
+    "accuracy": "the accuracy",
+    "kl": "the next token's distribution, in nats of divergence",
+    "target_probability": "the probability of the answer that is steered toward",
+}
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    for rows in grouped(results.query(_EFFECTS).records(), "intervention", "subject"):
+        name = f"{rows[0]['intervention']} · {rows[0]['subject']}"
+        measures = {own[0]["measure"]: own for own in grouped(rows, "measure")}
+        if all(row["effect"] is None for row in rows):
+            yield Finding(
+                name, f"{rows[0]['caution'][0].upper()}{rows[0]['caution'][1:]}.", "unclear"
+            )
+        elif rows[0]["type"] == "steer":
+            yield _steered(name, measures)
+        else:
+            yield from (
+                _replaced(name, [r for r in own if r["effect"] is not None])
+                for own in measures.values()
+            )
+
+
+def methods(results: Results) -> Iterator[str]:
+    query = """SELECT intervention, any_value(type) AS type, any_value(replacement) AS replacement, any_value(counterfactual) AS counterfactual,
+        any_value(path) AS path, any_value(method) AS method, count(*) AS n_effects, max(n_examples) AS n_examples,
+        list(DISTINCT probe ORDER BY probe) FILTER (probe IS NOT NULL) AS probes, list(DISTINCT replace(measure, '_', ' ') ORDER BY replace(measure, '_', ' ')) AS measures
+    FROM intervention_effects WHERE effect IS NOT NULL GROUP BY intervention ORDER BY intervention"""
+    for row in results.query(query).records():
+        deed = _DEEDS.get(
+            row["replacement"], "Steering along a {replacement} fitted to the training part"
+        ).format_map(row)
+        deed += (
+            f", only within the subspace of {' or '.join(row['probes'])}" if row["probes"] else ""
+        )
+        deed += ", only on the direct path to the logits" * (row["path"] == "direct")
+        verb = "estimated to first order" if row["method"] == "gradient" else "measured"
+        yield (
+            f"In {row['intervention']} we {verb} the effect of {deed[0].lower()}{deed[1:]}, on the {in_words(row['measures'])} "
+            f"({counted(row['n_effects'], 'effect')}, on up to {counted(row['n_examples'], 'example')})."
+        )
+    yield (
+        "Effects have 95% intervals over independent units, by the wider of Student's t and a bootstrap. An effect counted as significant "
+        f"at a family-wise error rate of {threshold(results, 'effect_level')} over all that its intervention tried."
+    )
+    if results.query("FROM audits LIMIT 1").rows:
+        yield f"Each subspace or direction was compared with {threshold(results, 'random_directions')} random ones of equal rank or length."
+    if results.query("FROM audits WHERE differing_share IS NOT NULL LIMIT 1").rows:
+        yield "To detect illusory subspaces (Makelov et al. 2023), we also changed each one's parts alone."
+
+
+def _place(row: Row) -> str:
+    token = f" ({row['token']!r})" if row["token"] and row["n_positions"] > 1 else ""
+    where = {"last": "the last token", "all": "all tokens"}.get(row["position"], row["position"])
+    return f"{row['site_text']}, at {where}{token}"
+
+
+def _beside(row: Row) -> str:
+    words = {"whole site": "the whole site gives", "random": "random directions give"}
+    said = [
+        f"{words[key]} {shown(row['controls'][key]['effect'])}"
+        for key in words
+        if key in (row["controls"] or ())
+    ]
+    return f", where {in_words(said)}" if said else ""
+
+
+def _replaced(name: str, rows: list[Row]) -> Finding:
+    # Of a patch, what moves the answer toward the other prompt's comes before what works against it.
+    standing = [row for row in rows if row["significant"]]
+    against = [row for row in standing if (row["fraction"] or 0) < 0]
+    toward = [row for row in standing if row not in against]
+    listed = [*toward[: _SHOWN - bool(against)], *against[: 1 if toward else _SHOWN]] or rows[:1]
+    first, link = listed[0], "#patching"
+    deed = _DEEDS[first["replacement"]].format_map(first)
+    deed += f", within the subspace of {first['probe']}," if first["probe"] else ""
+    deed += " on the direct path" * (first["path"] == "direct")
+    evidence = [
+        f"The measure is {_MEASURES[first['measure']]}, which is {shown(first['baseline'])} unchanged."
+    ]
+    evidence += map(_effect_in_words, listed)
+    evidence.append(
+        f"Over {counted(first['n_examples'], 'example')}, {first['n_standing']:,} of {counted(first['n_tried'], 'effect')} "
+        "differ from zero after correcting for their number."
+    )
+    if not first["significant"]:
+        return Finding(
+            name,
+            f"{deed} has no effect that stands out from chance.",
+            "no",
+            evidence,
+            first["caution"],
+            link,
+        )
+    verb = "moves the answer that way" if (first["fraction"] or 0) > 0 else "changes the answer"
+    answer = f"{deed} {verb}{' most' * (first['n_tried'] > 1)} at {first['site_text']}."
+    if first["illusory"]:
+        answer = f"{answer[:-1]}, but that may be an illusion."
+    return Finding(
+        name, answer, "unclear" if first["illusory"] else "yes", evidence, _cautions(listed), link
+    )
+
+
+def _effect_in_words(row: Row) -> str:
+    place, share = _place(row), ""
+    if (fraction := row["fraction"]) is not None:
+        share = f", which is {percent(abs(fraction))} of what swapping the whole prompt does{' but the other way' * (fraction < 0)}"
+    return f"{place[0].upper()}{place[1:]}, changes it by {estimate(row, 'effect')}{share}{_beside(row)}."
+
+
+def _cautions(rows: list[Row]) -> str | None:
+    """What all have in common is said once."""
+    notes = [(row["caution"] or "").split("; ") for row in rows]
+    shared = [note for note in notes[0] if note and all(note in own for own in notes)]
+    own = [
+        (row, [n for n in each if n and n not in shared])
+        for row, each in zip(rows, notes, strict=True)
+    ]
+    said = [*shared, *(f"at {_place(row)}, {each[0]}" for row, each in own if each)]
+    if (others := rows[0]["n_illusory"] - sum(bool(row["illusory"]) for row in rows)) > 0:
+        said.append(f"{counted(others, 'other effect')} may be illusory")
+    return "; ".join(said) or None
+
+
+def _steered(name: str, measures: dict[str, list[Row]]) -> Finding:
+    order = (
+        "target_probability",
+        *(m for m in measures if m not in ("kl", "waypoint_probability")),
+        "kl",
+    )
+    best = next(measures[measure][0] for measure in order if measure in measures)
+    same = ("site_text", "position", "scale")
+    evidence = [
+        f"At {_place(best)}, and scale {best['scale']:g}, {_MEASURES[best['measure']]} changes by {estimate(best, 'effect')} "
+        f"from {shown(best['baseline'])}{_beside(best)}, over {counted(best['n_examples'], 'example')}."
+    ]
+    for damage in (
+        row for row in measures["kl"] if row is not best and all(row[k] == best[k] for k in same)
+    ):
+        evidence.append(f"The next token's distribution moves by {shown(damage['effect'])} nats.")
+    works = best["significant"] and abs(best["effect"]) > 2 * abs(
+        best["controls"]["random"]["effect"]
+    )
+    answer = (
+        "Steering changes the answer"
+        if works
+        else "Steering does not clearly beat random directions"
+    )
+    passed = [
+        row
+        for row in measures.get("waypoint_probability", ())
+        if all(row[k] == best[k] for k in same[:2]) and 0 < row["scale"] < 1
+    ]
+    if middle := min(passed, key=lambda row: abs(row["scale"] - 0.5), default=None):
+        line = middle["controls"]["straight line"]
+        evidence.append(
+            f"At scale {middle['scale']:g}, the answer for the value on the way has a probability of {shown(middle['value'])} along the "
+            f"{middle['replacement']}, and {shown(middle['baseline'] + line['effect'])} along the straight line: a difference of {estimate(line, 'difference')}."
+        )
+        beats = (line["difference_low"] or 0) > 0
+        answer += f", and the {middle['replacement']} {'comes nearer' if beats else 'comes no nearer'} to the values between than the straight line does"
+    return Finding(
+        name, f"{answer}.", "yes" if works else "no", evidence, best["caution"], "#steering"
+    )

@@ -1,0 +1,126 @@
+"""Each trained probe's score at the layer that validation chose, in plain sentences."""
+
+import json
+from collections.abc import Iterator
+
+from studyc.core.steps import Row
+from studyc.reporting.findings import (
+    Finding,
+    counted,
+    estimate,
+    in_words,
+    percent,
+    subject,
+)
+from studyc.reporting.tables import shown
+from studyc.results.queries import Results
+
+_FEW_UNITS = 10
+_ANOTHER_IS_BETTER = 0.05
+_BEST = """
+SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason, selectivity
+FROM (SELECT *, count(*) OVER own AS n_tried, max(score) OVER own AS top FROM refereed WINDOW own AS (PARTITION BY subject, probe)) r
+JOIN trained_summary USING (trained_probe) WHERE r.featured ORDER BY trained_probe"""
+_TRANSFERS = """
+SELECT trained_probe, test_task, coalesce(accuracy, r2) AS score, coalesce(accuracy_low, r2_low) AS low,
+    coalesce(accuracy_high, r2_high) AS high, reason
+FROM scores WHERE test_task <> task AND score IS NOT NULL ORDER BY ALL"""
+_BASELINES = {
+    "lookup": "each word's commonest label",
+    "control": "the same probe on control labels",
+    "embeddings": "the same probe on the embeddings",
+    "untrained": "the untrained model",
+}
+_GUESSES = {
+    "accuracy": "Guessing the commonest value",
+    "R²": "Guessing the mean",
+    "UUAS": "Joining neighbours",
+}
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    transfers = results.query(_TRANSFERS).records()
+    for row in results.query(_BEST).records():
+        name, link = (
+            subject(row, "concept", "model", "task", "prompt", "read_at"),
+            f"#cell={row['cell']}",
+        )
+        probe = f"probe {row['probe']}" + (f" ({row['widths']})" if row["widths"] else "")
+        if row["score"] is None:
+            yield Finding(
+                name, f"The {probe} has no score, since {row['reason']}.", "unclear", link=link
+            )
+            continue
+        others = [each for each in transfers if each["trained_probe"] == row["trained_probe"]]
+        reached = f"reaches {_score(row, row)} at {row['place']}"
+        evidence = [
+            _baselines(row),
+            *(f"On {o['test_task']} it reaches {_score(o, row)}." for o in others),
+        ]
+        caution = "; ".join(_cautions(row, others)) or None
+        if (row["score"] if row["low"] is None else row["low"]) > row["chance"]:
+            yield Finding(
+                name, f"It can be read: the {probe} {reached}.", "yes", evidence, caution, link
+            )
+        else:
+            answer = f"The {probe} does no better than guessing."
+            yield Finding(name, answer, "no", [f"It {reached}.", *evidence], caution, link)
+
+
+def methods(results: Results) -> Iterator[str]:
+    query = """SELECT DISTINCT probe, type, r2 IS NOT NULL FROM trained_summary WHERE coalesce(accuracy, r2, uuas) IS NOT NULL ORDER BY ALL"""
+    stated = json.loads(results.query("SELECT study FROM shown_run").rows[0][0])["probes"]
+    kinds = {
+        "trained": "a linear classifier trained by gradient descent",
+        "logistic": "a logistic regression with a cross-validated penalty",
+        "mean_difference": "a classifier by the nearest class mean",
+        "tpr": "a tensor-product probe",
+        "mlp": "a network of one hidden layer",
+        "distance": "a linear map under which squared distances are those of the parse tree",
+    }
+    probes = [
+        f"{'a ridge regression' if is_regression else kinds.get(stated[probe].get('fit', kind), kind)} ({probe})"
+        for probe, kind, is_regression in results.query(query).rows
+    ]
+    if probes:
+        yield f"We fitted {in_words(probes)} to the training part, chose the layer on the validation part, and report scores on the test part."
+        yield "Their 95% intervals are over independent units of the test part, and leave out the variation between trainings."
+
+
+def _figure(value: float, row: Row) -> str:
+    return shown(value) if row["score_name"] == "R²" else percent(value)
+
+
+def _score(scored: Row, row: Row) -> str:
+    figure = estimate(scored, "score", is_share=row["score_name"] != "R²", ends="")
+    forms = {"accuracy": "{} accuracy", "R²": "an R² of {}", "UUAS": "{} of the trees' edges"}
+    value, bracket, interval = figure.partition(" (")
+    return forms[row["score_name"]].format(value) + bracket + interval
+
+
+def _baselines(row: Row) -> str:
+    said = [f"{_GUESSES[row['score_name']]} gives {_figure(row['chance'], row)}"]
+    said += [
+        f"{words} {_figure(row[key], row)}"
+        for key, words in _BASELINES.items()
+        if row[key] is not None
+    ]
+    chosen = f", and validation chose among {row['n_tried']:,} fits" * (row["n_tried"] > 1)
+    return f"{in_words(said)}. The test has {counted(row['n_test'], 'example')}{chosen}."
+
+
+def _cautions(row: Row, others: list[Row]) -> Iterator[str]:
+    yield from filter(None, [row["reason"]])
+    yield from (
+        f"on {other['test_task']}, {other['reason']}" for other in others if other["reason"]
+    )
+    for key, words in _BASELINES.items():
+        is_other = key != row["site"] and None not in (row[key], row["low"])
+        if is_other and row["chance"] < row["low"] <= row[key]:
+            yield f"{words} does about as well"
+    if row["converged"] is False:
+        yield "the probe was still improving when its training ended"
+    if (row["n_test_units"] or _FEW_UNITS) < _FEW_UNITS:
+        yield f"the test has only {counted(row['n_test_units'], 'independent unit')}"
+    if row["top"] - row["score"] > _ANOTHER_IS_BETTER:
+        yield f"a fit that validation did not choose reaches {_figure(row['top'], row)} on the test"

@@ -1,0 +1,71 @@
+"""A paragraph on how the run was made, which can be pasted into a paper."""
+
+import json
+from collections.abc import Iterator
+
+from studyc.reporting.findings import counted, in_words, plugins_with_results
+from studyc.results.queries import Results
+
+_SIZES = """
+SELECT task, max(n_eligible) AS n_eligible, min(n_kept) AS least, max(n_kept) AS most
+FROM accuracy GROUP BY ALL ORDER BY ALL"""
+_SPLITS = """
+SELECT task, count_if(split = 'train'), count_if(split = 'validation'), count_if(split = 'test')
+FROM examples WHERE kept AND split IS NOT NULL GROUP BY model, task, prompt
+QUALIFY row_number() OVER (PARTITION BY task ORDER BY model, prompt) = 1"""
+
+
+def methods_of(results: Results) -> str:
+    active = plugins_with_results(results)
+    own = (sentence for plugin in active if plugin.methods for sentence in plugin.methods(results))
+    return " ".join([*_setup(results), *own])
+
+
+def threshold(results: Results, name: str) -> str:
+    """As it was in force; several where tasks differ."""
+    query = "SELECT DISTINCT value::DOUBLE FROM thresholds WHERE threshold = $name ORDER BY ALL"
+    return " or ".join(f"{value:,g}" for (value,) in results.query(query, name=name).rows)
+
+
+def _setup(results: Results) -> Iterator[str]:
+    [run] = results.query("FROM shown_run").records()
+    study, versions = json.loads(run["study"]), json.loads(run["versions"])
+    yield f"We ran this study with studyc {versions['studyc']} and the seed {study['seed']}."
+    for model in results.query("FROM models").records():
+        layers = model["layers"]
+        where = (
+            f"layer{'s' * (len(layers) > 1)} {in_words(map(str, layers))}" if layers else "no layer"
+        )
+        if model["n_layers"] is None:
+            yield f"The activations of {model['model']} came from {model['source']}, at {where}."
+            continue
+        where = f"all {len(layers)} layers" if len(layers) == model["n_layers"] else where
+        drawn = ", with untrained weights" * bool(model["untrained"])
+        facts = f"revision {model['revision'][:12]}, {model['dtype']}{drawn}"
+        yield f"We read {model['source']} ({facts}) at {where}, counting its blocks from 0."
+    splits = {task: sizes for task, *sizes in results.query(_SPLITS).rows}
+    for row in results.query(_SIZES).records():
+        task = study["tasks"][row["task"]]
+        said = f"The task {row['task']} has {counted(row['n_eligible'], 'example')}"
+        if prompts := list(task.get("prompt") or ()):
+            said += f" of the form “{task['prompt'][prompts[0]]}”"
+            said += f" and {counted(len(prompts) - 1, 'other form')}" * (len(prompts) > 1)
+        if row["least"] < row["n_eligible"]:
+            kept = " to ".join(dict.fromkeys(f"{row[key]:,}" for key in ("least", "most")))
+            said += f", of which we kept the {kept} that were answered correctly"
+        if sizes := splits.get(row["task"]):
+            said += (
+                ", split into {:,} for training, {:,} for validation and {:,} for the test".format(
+                    *sizes
+                )
+            )
+        yield f"{said}."
+    query = "SELECT DISTINCT read_at FROM cells WHERE read_at <> 'stored' ORDER BY ALL"
+    if positions := [name for (name,) in results.query(query).rows]:
+        words = {
+            "last": "the last token",
+            "all": "every position",
+            "mean": "the mean of all tokens",
+        }
+        named = (words.get(name, f"the position {name}") for name in positions)
+        yield f"Activations were read at {in_words(named)}."
