@@ -37,6 +37,7 @@ bench: setup .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.scaling
 	.venv-bench/bin/python -m benchmarks.sweep_speed
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.estimates
 	$(BIN)/python -m benchmarks.word_speed
 	$(BIN)/python -m benchmarks.patch_memory
 	$(BIN)/python -m benchmarks.logistic_speed

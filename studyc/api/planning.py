@@ -8,9 +8,10 @@ from typing import Any
 from studyc.api.preparing import StudySource, prepare, read
 from studyc.api.sharing import warn_of_sharing
 from studyc.core.files import PathName
-from studyc.core.steps import Row, warning
+from studyc.core.steps import Artifact, Row, Step, warning
 from studyc.engine.index import Status
 from studyc.models.devices import choose_hardware
+from studyc.planning.duration import estimate_seconds
 from studyc.planning.footprint import Footprint, model_bytes
 from studyc.spec.diagnostics import Diagnostic
 from studyc.spec.mappings import read_mapping
@@ -35,6 +36,8 @@ class Preview:
     """The weights of the largest model."""
     units: list[Row]
     """For each concept: the column whose values are taken as independent, and their number."""
+    seconds: float | None
+    """About how long the run would take in one process here. None if a model cannot be reached."""
 
 
 def load(study: PathName) -> dict[str, Any]:
@@ -71,18 +74,19 @@ def plan(
     warn_of_sharing(ready)
     unreachable = {model.label for model in ready.models if not model.reachable}
     statuses = list(ready.index.explain(ready.plan, unreachable))
-    tokens, positions = [], defaultdict(list)
+    tokens, positions, tokenised = [], defaultdict(list), dict[Step, Artifact]()
     for step in ready.plan.steps:
         if isinstance(step, Select):
             positions[step.tokens].append(step.position)
     for status in statuses:
         if isinstance(step := status.step, Tokenize) and status.cached is not None:
-            artifact = ready.index.read(step) if status.cached else step.compute()
+            artifact = tokenised[step] = ready.index.read(step) if status.cached else step.compute()
             warnings = {"warnings": list(artifact.tables["warnings"])}
             for position in positions[step]:
                 if count := count_first_tokens(position, examples_in(artifact)):
                     warnings["warnings"].append(warning(first_token_message(count)))
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
+    due = [status.step for status in statuses if not status.cached]
     return Preview(
         cells=len(ready.plan.tables["cells"]),
         steps=statuses,
@@ -94,4 +98,5 @@ def plan(
         footprint=ready.footprint(),
         model_bytes=model_bytes(ready.models),
         units=checked.units,
+        seconds=estimate_seconds(checked, ready.models, due, tokenised, ready.device),
     )

@@ -130,7 +130,7 @@ def print_plan_json(preview: Preview) -> None:
     ]
     summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
     summary["bytes"] = asdict(preview.footprint) | {"model": preview.model_bytes}
-    summary["units"] = preview.units
+    summary |= {"units": preview.units, "seconds": preview.seconds}
     print(json.dumps(summary | {"tokens": preview.tokens, "steps": steps}, indent=2))
 
 
@@ -167,6 +167,17 @@ def print_plan(preview: Preview) -> None:
     print(f"\nDisk: {in_bytes(need.disk_least)} to {in_bytes(need.disk_most)} more.", end=" ")
     more = f", and {in_bytes(preview.model_bytes)} for a model" if preview.model_bytes else ""
     print(f"Memory: about {in_bytes(need.memory)}{more}.")
+    if preview.seconds is not None:
+        print(f"Time: about {_in_time(preview.seconds)} here, if every example is kept.")
+
+
+def _in_time(seconds: float) -> str:
+    unit, length = next(
+        (u, n)
+        for u, n in (("hour", 3600), ("minute", 60), ("second", 1))
+        if seconds >= 2 * n or n == 1
+    )
+    return counted(int(float(f"{max(1, round(seconds / length)):.2g}")), unit)
 
 
 def print_units(units: list[Row]) -> None:

@@ -17,6 +17,7 @@ from typing import (
 
 from numpy.typing import NDArray
 
+from studyc.core.work import DataSizes, Work
 from studyc.errors import UserError
 
 if TYPE_CHECKING:
@@ -155,6 +156,10 @@ class Step(_Record):
     def cost(self, examples: int, width: int) -> Cost:
         """Given the number of its task's examples, and the width of their activations."""
         return Cost()
+
+    def work(self, sizes: DataSizes) -> Work:
+        """For `plan` to estimate the time. It need only be right within half or twice."""
+        return Work(seconds=0.005)
 
     def without(self, missing: Set["Step"]) -> "Step | None":
         """For a partial run: the same over fewer inputs, if it can do without some."""

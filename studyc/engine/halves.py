@@ -22,7 +22,7 @@ def narrowed(name: str, array: NDArray[Any]) -> tuple[str, NDArray[Any]]:
 
 def widened(name: str, array: NDArray[Any]) -> NDArray[Any]:
     if name.endswith(_BFLOAT16):
-        return np.left_shift(array, 16, dtype=np.uint32).view(np.float32)
+        return np.asarray(np.left_shift(array, 16, dtype=np.uint32)).view(np.float32)
     return array.astype(np.float32) if name.endswith(_FLOAT16) else array
 
 

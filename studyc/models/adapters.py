@@ -1,12 +1,24 @@
 """Model adapters. Each knows one way in which models are saved, so that no other code asks."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from studyc.core.registry import registered
 from studyc.models.checkpoints import Checkpoint, Weights, locate_pretrained, model_class, reading
 from studyc.models.devices import Placement
+
+
+class Parameters(NamedTuple):
+    total: int
+    in_blocks: int
+
+    @classmethod
+    def of(cls, module: Any) -> "Parameters":
+        sizes = {name: weights.numel() for name, weights in module.named_parameters()}
+        numbered = (size for name, size in sizes.items() if re.search(r"\.\d+\.", name))
+        return cls(sum(sizes.values()), sum(numbered))
 
 
 class ModelAdapter:
@@ -44,11 +56,11 @@ class ModelAdapter:
                 config, trust_remote_code=checkpoint.trusted, dtype=getattr(torch, dtype)
             )
 
-    def count_parameters(self, checkpoint: Checkpoint) -> int:
+    def count_parameters(self, checkpoint: Checkpoint) -> Parameters:
         import torch
 
         with torch.device("meta"):
-            return int(self.build(checkpoint).num_parameters())
+            return Parameters.of(self.build(checkpoint))
 
 
 def locate(source: str | Path, revision: str | None = None, *, trusted: bool = False) -> Checkpoint:

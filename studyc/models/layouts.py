@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from studyc.models.queries import Query, Tokens
+from studyc.models.queries import Query, Tokens, common_length
 
 LayoutName = Literal["single", "plain", "packed", "resumed"]
 
@@ -114,7 +114,7 @@ class Tree:
         for index in sorted(range(len(self.tokens)), key=self.tokens.__getitem__):
             tokens, row = self.tokens[index], rows[-1]
             head = tokens[: self._cuts[index]]
-            shared = _common_length(previous, head)
+            shared = common_length(previous, head)
             if row.members and row.size + len(tokens) - shared > capacity:
                 row, shared = TokenRow(), 0
                 rows.append(row)
@@ -172,8 +172,3 @@ class Tree:
 
 Layout = Plain | Tree
 """Either has `rows`, longest first, and makes a `batch` of any of them."""
-
-
-def _common_length(first: Tokens, second: Tokens) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))

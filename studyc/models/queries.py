@@ -84,3 +84,8 @@ class Shifts:
     """(sites, queries, directions, width)."""
     amounts: NDArray[np.float32]
     """(sites, queries, trials, directions)."""
+
+
+def common_length(first: Tokens, second: Tokens) -> int:
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

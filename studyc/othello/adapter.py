@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from studyc.errors import UserError
-from studyc.models.adapters import ModelAdapter
+from studyc.models.adapters import ModelAdapter, Parameters
 from studyc.models.checkpoints import Checkpoint, Weights, described, fetch, identity_of
 from studyc.models.devices import Placement
 
@@ -40,8 +40,9 @@ class OthelloGpt(ModelAdapter):
 
         return load_file(Path(str(checkpoint.file))).config
 
-    def count_parameters(self, checkpoint: Checkpoint) -> int:
-        return Path(str(checkpoint.file)).stat().st_size // 4
+    def count_parameters(self, checkpoint: Checkpoint) -> Parameters:
+        count = Path(str(checkpoint.file)).stat().st_size // 4
+        return Parameters(count, in_blocks=count)  # its vocabulary is tiny
 
 
 def _file_of(source: str | Path, revision: str | None) -> Path | None:

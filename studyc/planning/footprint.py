@@ -1,12 +1,13 @@
 """Estimates the disk and memory of a run from the sizes of its largest arrays."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from studyc.core.steps import Batch, Step
-from studyc.models.adapters import adapter_of
-from studyc.models.checkpoints import Weights
+from studyc.models.adapters import Parameters, adapter_of
+from studyc.models.checkpoints import Checkpoint, Weights
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.models import ResolvedModel
 
@@ -36,11 +37,7 @@ def estimate(
     least, rest, largest = 0, _DATABASE_AND_REPORT + len(steps) * _STEP, 0
     held: dict[Batch, dict[object, int]] = defaultdict(dict)
     for step in steps:
-        model = by_label.get(str(step.about.get("model")))
-        width = model.width_at(str(step.about.get("site", "residual"))) if model else 0
-        dataset = checked.datasets.get(str(step.about.get("task")))
-        examples = len(dataset.table.rows) if dataset else 0
-        cost = step.cost(examples, width)
+        cost = step.cost(*sizes_of(step, checked, by_label))
         least, rest = least + cost.disk, rest + cost.disk_at_most
         largest = max(largest, cost.disk * cost.is_paged)
         for name, size in cost.memory.items():
@@ -50,11 +47,27 @@ def estimate(
     return Footprint(least, least + rest, _LIBRARIES + len(steps) * _STEP_IN_MEMORY + peak)
 
 
+def sizes_of(
+    step: Step, checked: CheckedStudy, models: Mapping[str, ResolvedModel]
+) -> tuple[int, int]:
+    """The number of its task's examples, and their activations' width; 0 where it has none."""
+    model, dataset = (
+        models.get(str(step.about.get("model"))),
+        checked.datasets.get(str(step.about.get("task"))),
+    )
+    width = model.width_at(str(step.about.get("site", "residual"))) if model else 0
+    return len(dataset.table.rows) if dataset else 0, width
+
+
+@cache
+def count_parameters(checkpoint: Checkpoint) -> Parameters:
+    return adapter_of(checkpoint).count_parameters(checkpoint)
+
+
 def model_bytes(models: list[ResolvedModel]) -> int:
     """The weights of the largest model that can be reached."""
     found = (m.origin for m in models if m.reachable and isinstance(m.origin, Weights))
     sizes = (
-        adapter_of(w.checkpoint).count_parameters(w.checkpoint) * (4 if w.dtype == "float32" else 2)
-        for w in found
+        count_parameters(w.checkpoint).total * (4 if w.dtype == "float32" else 2) for w in found
     )
     return max(sizes, default=0)

@@ -74,7 +74,9 @@ def panels(chart: Any, rows: list[Row], width: int = 210, height: int = 160) -> 
 
 def equal_axes(chart: Any) -> Any:
     """Gives `x` and `y` one scale in a square panel, by two points that are not seen."""
-    ends = {f"{end}_{axis}": f"{end}({axis})" for axis in "xy" for end in ("min", "max")}
+    ends: dict[str, Any] = {
+        f"{end}_{axis}": f"{end}({axis})" for axis in "xy" for end in ("min", "max")
+    }
     reach = "max(datum.max_x - datum.min_x, datum.max_y - datum.min_y) * 0.6 * datum.side"
     corners = {axis: f"(datum.min_{axis} + datum.max_{axis}) / 2 + {reach}" for axis in "xy"}
     scale = alt.Scale(zero=False, nice=False)

@@ -1,6 +1,6 @@
 """What a run found, in plain sentences. The report and the terminal both begin with these."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -82,7 +82,7 @@ def percent(share: float) -> str:
 
 def estimate(row: Row, name: str, *, is_share: bool = False, ends: str | None = None) -> str:
     """With the interval in `{name}_low` and `{name}_high`, or in `{ends}low` and `{ends}high`."""
-    form: Any = percent if is_share else shown
+    form: Callable[[Any], str] = percent if is_share else shown
     low, high = (row[f"{f'{name}_' if ends is None else ends}{end}"] for end in ("low", "high"))
     return form(row[name]) + ("" if low is None else f" (95% interval {form(low)} to {form(high)})")
 

@@ -11,6 +11,7 @@ from studyc.core.arrays import Floats, Ints, number_distinct
 from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Context, Inputs, ModelStep
+from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.data.splits import join_groups
 from studyc.models.encoded import Choices, Encoded
 from studyc.models.tokens import tokenizer_for
@@ -41,6 +42,20 @@ class Asked(Inputs):
         if self.position is None:
             return [range(at, at + 1) for at in example.text]
         return [self.position.span_in(example)]
+
+    def work(self, sizes: DataSizes, site: Site, count: float, changes: float) -> Work:
+        """Of so many changes of a site, in so many examples."""
+        examples = [(e, self.spans_in(e)) for e in sizes.sample(self.tokens)]
+        tails = [
+            len(e.prompt) - spans[0].start * e.is_causal
+            for e, spans in examples
+            if spans and spans[0]
+        ]
+        again = count * changes * np.mean(tails or [0]) * (sizes.n_layers - 1 - site.settled)
+        once = (
+            count / sizes.examples * sizes.n_tokens(self.tokens) + 20 * TOKENS_OF_A_PASS
+        ) * sizes.n_layers
+        return Work(again + once, count * changes, seconds=0.2)
 
     def spellings(self, context: Context) -> Ints:
         """For each example, which of its candidates the model began."""

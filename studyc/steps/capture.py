@@ -8,6 +8,7 @@ import numpy as np
 
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Batch, Context, Cost, ModelStep, Row, Step, vanished
+from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Encoded
 from studyc.models.queries import Tokens
 from studyc.models.tokens import tokenizer_for
@@ -37,6 +38,13 @@ class Forward(ModelStep):
     def batch(self) -> Batch:
         return Batch("capture", tuple(self.tokens.about.items()))
 
+    def work(self, sizes: DataSizes) -> Work:
+        answers = np.mean([len(each.answer) + self.whole for each in sizes.sample(self.tokens)])
+        blocks = sizes.n_tokens(self.tokens) * sizes.n_layers
+        return Work(
+            shared=Work(blocks, answers * sizes.examples, seconds=0.5 + 2e-4 * sizes.examples)
+        )
+
     @classmethod
     def run(cls, steps: Sequence["Forward"], context: Context) -> Iterator[tuple[Step, Artifact]]:
         run = _Run(steps, context)
@@ -55,6 +63,11 @@ class Capture(Forward, Activations):
 
     position: Position
     site: Site
+
+    def work(self, sizes: DataSizes) -> Work:
+        blocks = sizes.n_tokens(self.tokens) * max(1, self.site.layer + 1)
+        stored = 2e-8 * sizes.examples * sizes.width
+        return Work(seconds=stored, shared=Work(blocks, seconds=0.5 + 1e-4 * sizes.examples))
 
     def cost(self, examples: int, width: int) -> Cost:
         is_half = self.weights.dtype != "float32" and self.position.kind != "mean"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from studyc.core.arrays import LEFT_OUT, number_distinct
 from studyc.core.steps import Artifact, Context, Cost, Row, Step, warning
+from studyc.core.work import DataSizes, Work
 from studyc.data.prompts import Answer
 from studyc.data.table import Table, plain
 from studyc.models.encoded import Encoded
@@ -62,6 +63,9 @@ class Keep(Step):
         reason = problems[0]["message"] if problems else None
         return Artifact({"kept": kept}, {"examples": rows, "warnings": problems}, reason)
 
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(seconds=1.5e-4 * sizes.examples)
+
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(disk_at_most=examples * _EXAMPLE + 4 * sum(map(len, self.texts or ())))
 
@@ -104,6 +108,9 @@ class Select(Step):
     tokens: Tokenize
     grade: Grade | None
     position: Position
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(seconds=5e-5 * sizes.examples)
 
     def compute(self, context: Context) -> Artifact:
         keep, examples = context.read(self.keep), self.tokens.examples(context, self.grade)

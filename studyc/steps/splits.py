@@ -107,6 +107,14 @@ class Parts(Inputs):
         wanted = [PARTS.index(part) for part in self.parts]
         return np.flatnonzero(np.isin(context.read(self.split).arrays["parts"], wanted))
 
+    def expected_share(self) -> float:
+        """About that of the examples, before the split is drawn."""
+        split = self.split
+        if split.given is not None:
+            return float(np.isin(split.given, [PARTS.index(part) for part in self.parts]).mean())
+        sizes = part_sizes(count := int(split.groups.max()) + 1, split.validation, split.test)
+        return max(0, sum(sizes[part] for part in self.parts)) / count
+
     def source_rows(self, context: Context) -> Ints:
         """Of all of the task's examples."""
         return context.read(self.split).arrays["examples"]

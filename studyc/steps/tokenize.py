@@ -10,6 +10,7 @@ import numpy as np
 
 from studyc.core.arrays import Ints
 from studyc.core.steps import Artifact, Context, Reader, Row, Step, warning
+from studyc.core.work import DataSizes, Work
 from studyc.data.prompts import Answer, Prompts, members_of
 from studyc.errors import UserError
 from studyc.models.chat import Chat
@@ -77,6 +78,9 @@ class Tokenize(Step):
             message = f"the chat template does not read `{name}`"
             warnings.append(warning(message, "check `chat_options` against the model's page"))
         return Artifact(_arrays_of(examples), {"token_samples": [sample], "warnings": warnings})
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(seconds=0.3 + 2e-4 * len(self.prompts.texts))
 
     def examples(self, context: Reader, grade: Step | None = None) -> list[Encoded]:
         """With `grade`, each has the one of its answers and spellings that the model began."""

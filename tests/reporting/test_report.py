@@ -167,7 +167,7 @@ def test_what_is_read_has_plain_words(run, request):
     page = page_of(request.getfixturevalue(run)).split("<script>")[0]
     prose = text_of(
         re.sub(
-            r"(?s)<(script|style|pre|code|details class=.source)\b.*?</(script|style|pre|code|details)>",
+            r"(?s)<(script|style|code|pre|details(?= class=.source))\b.*?</\1>",
             "",
             page,
         )

@@ -5,6 +5,7 @@ import numpy as np
 from studyc.core.arrays import LEFT_OUT, with_steady_signs
 from studyc.core.featurizers import Subspace
 from studyc.core.steps import Artifact, Context, Cost
+from studyc.core.work import DataSizes, Work
 from studyc.steps.editors import Fitted
 from studyc.steps.splits import Parts
 from studyc.steps.views import View
@@ -47,6 +48,12 @@ class FindComponents(Fitted):
 
     def featurizer(self, context: Context) -> Subspace:
         return Subspace(context.read(self).arrays["basis"])
+
+    def work(self, sizes: DataSizes) -> Work:
+        small = min(sizes.examples, sizes.width)
+        return Work(
+            products=30 * sizes.examples * sizes.width * small, seconds=2e-5 * sizes.examples
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         stored = 8 * self.rank * width + examples * (40 + 30 * self.rank)

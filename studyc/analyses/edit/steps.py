@@ -11,6 +11,7 @@ from studyc.core.featurizers import RoleFeaturizer
 from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Row
+from studyc.core.work import DataSizes, Work
 from studyc.data.targets import Structure
 from studyc.models.queries import Shifts
 from studyc.steps.editors import Editor, Edits, Fitted
@@ -34,6 +35,10 @@ class Steer(ModelStep):
     relative: bool
     n_examples: int
     seed: int
+
+    def work(self, sizes: DataSizes) -> Work:
+        passes = 4 * self.n_examples * len(self.scales) * self.roles_changed
+        return Work(passes * (sizes.n_layers - 1 - min(self.sites).settled), passes, seconds=1)
 
     def compute(self, context: Context) -> Artifact:
         if reason := next(filter(None, (context.read(p).reason for p in self.probes)), None):

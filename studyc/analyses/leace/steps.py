@@ -12,6 +12,7 @@ from studyc.core.intervals import means_over_units
 from studyc.core.scores import columns_of
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.asking import Asked
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import TableFeed
@@ -34,6 +35,9 @@ class FitEraser(Fitted):
 
     def featurizer(self, context: Context) -> Eraser:
         return Eraser(**context.read(self).arrays)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(products=4 * sizes.examples * sizes.width**2 + 2 * sizes.width**3)
 
     def cost(self, examples: int, width: int) -> Cost:
         size = 16 * width * min(width, len(np.unique(self.train.target.values)))
@@ -72,6 +76,12 @@ class ReadErased(Step):
         row["variance_erased"] = np.var(x - erase(x), axis=0).sum() / np.var(x, axis=0).sum()
         return Artifact(tables={"erasures": [row]})
 
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(
+            products=40 * sizes.examples * sizes.width * min(sizes.examples, sizes.width),
+            seconds=0.3,
+        )
+
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory={"layer": 48 * examples * width + 24 * min(examples, width) ** 2})
 
@@ -86,6 +96,10 @@ class MeasureLoss(ModelStep):
     measures: tuple[str, ...]
     random_erasers: int
     seed: int
+
+    def work(self, sizes: DataSizes) -> Work:
+        count = sizes.examples * self.test.part.expected_share()
+        return self.asked.work(sizes, self.site, count, 1 + self.random_erasers)
 
     def compute(self, context: Context) -> Artifact:
         if context.read(self.eraser).reason or self.test.why_empty(context):

@@ -10,6 +10,7 @@ from studyc.core.arrays import Ints, number_distinct, random_stream
 from studyc.core.intervals import means_over_units
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.data.splits import join_groups
 from studyc.models.encoded import Encoded
 from studyc.models.tokens import tokenizer_for
@@ -75,6 +76,12 @@ class Decode(ModelStep):
                 reason = keep.reason or "no kept example has this position"
                 rows = [{"measure": m, "n_examples": 0, "reason": reason} for m in step.measures]
                 yield step, Artifact(tables={"lens": rows}, reason=reason)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(
+            logits=1.3 * sizes.examples,
+            shared=Work(sizes.n_tokens(self.tokens) * sizes.n_layers, seconds=1),
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         vocabulary = self.weights.checkpoint.vocabulary

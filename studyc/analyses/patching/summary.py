@@ -16,6 +16,9 @@ WHERE rank <= 5 AND caution IS NOT NULL ORDER BY ALL LIMIT 10"""
 
 
 def summarise(query: Callable[[str], Result]) -> Iterator[tuple[str, Result] | str]:
-    yield "The largest effects:", query(_LARGEST).without_empty_columns()
+    yield (
+        "The five largest effects of each intervention, in at most 60 rows:",
+        query(_LARGEST).without_empty_columns(),
+    )
     cautions = [f"Caution, {name}: {text}." for name, text in query(_CAUTIONS).rows]
     yield from (*cautions, "") if cautions else ()

@@ -11,6 +11,7 @@ from studyc.core import readability
 from studyc.core.arrays import Floats, Ints, correlation, random_stream
 from studyc.core.scores import auroc_of, columns_of
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import TableFeed
 from studyc.steps.views import View
@@ -53,6 +54,9 @@ class Reconstruct(Step):
             )
         return Artifact(tables={"autoencoders": [row]})
 
+    def work(self, sizes: DataSizes) -> Work:
+        return _work(self.saved, 2 * sizes.examples)
+
     def cost(self, examples: int, width: int) -> Cost:
         return _cost(self.saved, examples)
 
@@ -81,6 +85,9 @@ class RankFeatures(Fitted):
         from .methods.autoencoder import SomeFeatures
 
         return SomeFeatures(_loaded(self.saved), context.read(self).arrays["chosen"])
+
+    def work(self, sizes: DataSizes) -> Work:
+        return _work(self.saved, sizes.examples)
 
     def cost(self, examples: int, width: int) -> Cost:
         return _cost(self.saved, examples)
@@ -127,6 +134,9 @@ class ScoreFeatures(Step):
             )
         ]
         return Artifact(tables={"feature_sets": [row], "features": features})
+
+    def work(self, sizes: DataSizes) -> Work:
+        return _work(self.saved, 2 * sizes.examples)
 
     def cost(self, examples: int, width: int) -> Cost:
         return _cost(self.saved, 2 * examples)
@@ -203,3 +213,8 @@ def _cost(saved: Saved, examples: int) -> Cost:
     return Cost(
         memory={"layer": 24 * examples * width, "weights": weights + 32 * _FEATURES_AT_ONCE}
     )
+
+
+def _work(saved: Saved, examples: int) -> Work:
+    weights = saved.design.width * saved.design.n_features
+    return Work(products=3 * examples * weights, seconds=1e-8 * weights)

@@ -10,8 +10,10 @@ from studyc.core.intervals import means_over_units
 from studyc.core.scores import accuracy_of, columns_of
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.asking import Alteration
 from studyc.steps.editors import Fitted
+from studyc.steps.splits import Parts
 
 from .pairs import Aims
 
@@ -53,6 +55,10 @@ class Interchange(ModelStep):
             row = step._row(baseline[:, 0], own, pairs.arrays["units"])
             row |= {"n_train": len(pairs.arrays["train"]), "n_test": len(test)}
             yield step, Artifact(tables={"interchanges": [row]})
+
+    def work(self, sizes: DataSizes) -> Work:
+        count = sizes.examples * Parts(self.aims.pairs.split, ("test",)).expected_share()
+        return Work(shared=self.aims.asked.work(sizes, self.site, count, 3))
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory={self: 4 * examples * width})

@@ -11,6 +11,7 @@ from studyc.core.arrays import Floats32, Ints, random_stream, with_steady_signs
 from studyc.core.featurizers import Subspace
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Step
+from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.steps.editors import Fitted
 
@@ -72,6 +73,15 @@ class SearchSubspace(ModelStep, Fitted):
 
     def featurizer(self, context: Context) -> Subspace:
         return Subspace(context.read(self).arrays["basis"])
+
+    def work(self, sizes: DataSizes) -> Work:
+        rule, pairs = self.rule, self.rule.steps * self.rule.batch_size
+        own = self.aims.asked.work(sizes, self.site, pairs, 2)  # forward and backward
+        above = sizes.n_layers - 1 - self.site.settled
+        blocks = own.block_tokens + 2 * rule.steps * TOKENS_OF_A_PASS * above
+        return Work(
+            blocks, own.logits + rule.steps * TOKENS_OF_A_PASS / 2, seconds=0.005 * rule.steps
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         is_repeated = self.rule.steps * self.rule.batch_size > examples // 2

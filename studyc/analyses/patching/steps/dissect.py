@@ -10,6 +10,7 @@ from studyc.core.arrays import Floats, random_basis, random_stream
 from studyc.core.featurizers import Featurizer, Subspace
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, Inputs, ModelStep, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.steps.editors import Fitted
 from studyc.steps.tokenize import Tokenize
@@ -72,6 +73,15 @@ class Dissect(ModelStep):
                 donated = first._read(first.prompted.donors, *others, sites, context)
             for step in (steps[index] for index in some):
                 yield step, step._dissected(before, donated, spots[:, 4], context)
+
+    def work(self, sizes: DataSizes) -> Work:
+        tokens = (
+            2
+            * _MOST_SPOTS
+            * min(1, sizes.examples / _MOST_SPOTS / 5)
+            * len(sizes.sample(self.prompted.donors)[0].prompt)
+        )
+        return Work(seconds=0.1 * len(self.sites), shared=Work(tokens * sizes.n_layers))
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(disk_at_most=200 * width * len(self.sites), memory={"sweep": 400_000_000})

@@ -8,6 +8,7 @@ import numpy as np
 
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Step
+from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.steps.tokenize import Tokenize
 
@@ -24,6 +25,9 @@ class Average(ModelStep):
     pairs: Pairs
     tokens: Tokenize
     sites: tuple[Site, ...]
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(shared=Work(sizes.n_tokens(self.tokens) * sizes.n_layers))
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:

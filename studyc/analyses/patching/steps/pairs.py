@@ -8,9 +8,11 @@ import numpy as np
 
 from studyc.core.arrays import Ints, number_distinct, random_stream
 from studyc.core.steps import Artifact, Context, Inputs, Step
+from studyc.core.work import DataSizes
 from studyc.data.splits import join_groups
 from studyc.models.checkpoints import Checkpoint
 from studyc.models.encoded import Encoded
+from studyc.models.queries import common_length
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.positions import Position
 from studyc.steps.selection import Keep
@@ -145,6 +147,23 @@ class Pairs(Step):
         }
         positions = [{"position": name, "token": tokens.get(name)} for name in numbers]
         return Artifact(arrays, {"_positions": positions}, self._why_empty(chosen, context))
+
+    def expected_tails(self, sizes: DataSizes) -> tuple[float, float]:
+        """For one pair and trial: all the tokens that run again, and the positions tried."""
+        finder, found = _Finder(self.at, self.field_names, is_even=True), []
+        for own, other in zip(
+            *map(sizes.sample, (self.prompted.recipients, self.prompted.donors)), strict=True
+        ):
+            is_alike = self.source not in ("mean", "zero", "resample") and own.is_causal
+            shared = common_length(own.prompt, other.prompt) * is_alike
+            live = (
+                [s.span.start for s in spots if s.span.stop > shared]
+                for *_, spots in finder.spots(own)
+            )
+            tails = [len(own.prompt) - starts[0] * own.is_causal for starts in live if starts]
+            found.append((sum(tails), len(tails)))
+        tokens, positions = np.mean(found, axis=0)
+        return tokens, positions
 
     def _chosen(self, kept: Ints, context: Context) -> Ints:
         among = kept if self.part is None else np.intersect1d(kept, self.part.members(context))

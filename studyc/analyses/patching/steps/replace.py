@@ -8,6 +8,7 @@ import numpy as np
 
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, Inputs, ModelStep, Step
+from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.steps.capture import Grade
 from studyc.steps.editors import Fitted
 
@@ -96,6 +97,36 @@ class Replace(ModelStep):
         most = len(pairs.at) + tokens * any(name == "each" for name, _ in pairs.at)
         held = _HELD * (3 if self.method == "gradient" else 1)
         return Cost(4 * count * len(pairs.at), 4 * count * most, {"sweep": held})
+
+    def work(self, sizes: DataSizes) -> Work:
+        pairs, setup = self.setup.pairs, self.setup
+        total = sizes.examples * (pairs.part.expected_share() if pairs.part else 1)
+        count = max(0, min(self.share[1], total, pairs.most or total) - self.share[0])
+        tails, n_positions = pairs.expected_tails(sizes)
+        # An audit leaves out the controls that add nothing.
+        tries = len(self.controls) - 3 * (self.audit is not None) if self.only is None else 0.1
+        tries *= self.method == "exact"
+        above = sum(
+            sizes.n_layers - 1 - min(site.settled for site in trial) for trial in self.trials
+        )
+        above = min(above, 2 * len(self.trials)) if setup.direct else above
+        has_softmax = (
+            setup.measures != ("logit_difference",)
+            or len(sizes.sample(setup.prompted.recipients)[0].foils) > 16
+        )
+        once = (
+            2
+            * count
+            / sizes.examples
+            * sizes.n_tokens(setup.prompted.recipients)
+            * (3 if self.method == "gradient" else 1)
+        )
+        once += 3 * count * tails + 20 * TOKENS_OF_A_PASS * (count > 0)
+        return Work(
+            count * tries * tails * above,
+            count * tries * n_positions * len(self.trials) * has_softmax,
+            shared=Work(once * sizes.n_layers, seconds=0.05),
+        )
 
     def _page(self, results: dict[str, np.ndarray], pairs: list[int], paths: set[str]) -> Artifact:
         rows = np.array(pairs) - self.share[0]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from studyc.core.arrays import Floats, Ints, random_stream
 from studyc.core.intervals import means_over_units
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.asking import Alteration, Asked
@@ -62,6 +64,22 @@ class Steer(ModelStep):
         about = {"measures": measures, "controls": list(shifts.by_name)[1:], "scales": scales}
         tables = {"_steered": [about], "_scales": shifts.facts}
         return Artifact(arrays, tables | {"_texts": list(self._texts(shifts, context))})
+
+    def work(self, sizes: DataSizes) -> Work:
+        steering = self.steering
+        count = min(
+            steering.most or sizes.examples, sizes.examples * steering.steered.expected_share()
+        )
+        changes = (
+            len(steering.scales) * (2 + steering.random_directions) * (2 if steering.route else 1)
+        )
+        own = self.asked.work(sizes, self.site, count, changes)
+        written = _EXAMPLES_WRITTEN * self.generate * (TOKENS_OF_A_PASS + 3 * len(steering.scales))
+        return replace(
+            own,
+            block_tokens=own.block_tokens + written * sizes.n_layers,
+            logits=own.logits + written,
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         count = len(self.steering.scales) * (3 + self.steering.random_directions)

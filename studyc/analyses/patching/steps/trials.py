@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from studyc.core.steps import Context
 from studyc.models.encoded import Encoded
 from studyc.models.gradients import estimate
 from studyc.models.measures import Questions, kl_divergence
+from studyc.models.queries import common_length
 from studyc.models.sweeps import Lane, Observed, Trial, observe, sweep
 from studyc.models.tokens import tokenizer_for
 
@@ -195,8 +195,7 @@ class Trials:
         spots, own = self._spots[pair][position], self._recipient(pair)
         if self._setup.source in ("mean", "zero") or not own.is_causal:
             return spots
-        tokens = zip(own.prompt, self._donor(pair).prompt, strict=False)
-        shared = sum(1 for _ in takewhile(lambda both: both[0] == both[1], tokens))
+        shared = common_length(own.prompt, self._donor(pair).prompt)
         return [(to, of) for to, of in spots if to != of or to.stop > shared]
 
     def _lanes(

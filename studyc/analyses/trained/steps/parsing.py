@@ -13,6 +13,7 @@ from studyc.core.plan import Export
 from studyc.core.scores import accuracy_of, columns_of, mean_of
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import TableFeed
 
@@ -48,6 +49,12 @@ class FitDistances(Fitted):
 
     def featurizer(self, context: Context) -> Subspace:
         return Subspace(span(context.read(self).arrays["map"].T.astype(float), 1e-6))
+
+    def work(self, sizes: DataSizes) -> Work:
+        """Ten epochs, forward and backward."""
+        return Work(
+            products=60 * sizes.examples * sizes.width * self.rank, seconds=2e-4 * sizes.examples
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(8 * self.rank * width, memory={self.site: 12 * examples * width})

@@ -7,12 +7,14 @@ import numpy as np
 from studyc.core.arrays import Floats32, Ints, random_stream
 from studyc.core.scores import accuracy_of, columns_of, r2_of
 from studyc.core.steps import Artifact, Context, Cost, Row
+from studyc.core.work import DataSizes, Work
 from studyc.data.splits import join_groups
 from studyc.steps.concept import StoreUnits
 from studyc.steps.feeds import FedStep, Sample, TableFeed
 
 from ..methods.readout import ProbeDesign
 from ..methods.rule import TrainingRule
+from .effort import fitting
 
 
 class Refit(FedStep):
@@ -56,6 +58,9 @@ class CrossValidate(Refit):
     n_folds: int
     units: StoreUnits | None
 
+    def work(self, sizes: DataSizes) -> Work:
+        return fitting(self.design, self.rule, 0.8 * sizes.examples, sizes.width, self.n_folds)
+
     def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
         from ..methods.folds import out_of_fold
 
@@ -73,6 +78,10 @@ class CrossValidate(Refit):
 
 class SendOnline(Refit):
     kind = "code_length"
+
+    def work(self, sizes: DataSizes) -> Work:
+        """Its ten fits are of parts that double in size."""
+        return fitting(self.design, self.rule, 0.08 * sizes.examples, sizes.width, 10)
 
     def scores(self, x: Floats32, sample: Sample, groups: Any, context: Context) -> Row:
         from ..methods.folds import code_length

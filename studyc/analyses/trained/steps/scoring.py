@@ -19,6 +19,7 @@ from studyc.core.scores import (
     r2_of,
 )
 from studyc.core.steps import Artifact, Context, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.data.targets import Structure
 from studyc.errors import listing
 from studyc.steps.concept import StoreUnits
@@ -49,6 +50,9 @@ class Evaluate(FedStep):
     met: Met | None
     """Under transfer, by the concept's unit."""
     has_control_task: bool
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(seconds=0.03 + 1e-5 * sizes.examples)
 
     @classmethod
     def run(cls, steps: Sequence[Self], context: Context) -> Iterator[tuple[Step, Artifact]]:

@@ -9,11 +9,13 @@ import numpy as np
 from studyc.core.arrays import LEFT_OUT, random_stream
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Cost, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import FedStep, Feed, Sample, StreamFeed
 
 from ..methods.readout import ProbeDesign, Readout
 from ..methods.rule import TrainingRule
+from .effort import fitting
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,6 +47,19 @@ class Train(FedStep, Fitted):
 
     def mean_norm(self, context: Context) -> float:
         return float(context.read(self).row("trainings")["mean_norm"])
+
+    def work(self, sizes: DataSizes) -> Work:
+        if not isinstance(self.feed, StreamFeed):
+            return fitting(self.design, self.rule, 0.8 * sizes.examples, sizes.width)
+        stream, rule = self.feed.stream, self.rule
+        count = min(
+            rule.max_steps * rule.batch_size, stream.sizes["train"] * (rule.max_epochs or 1)
+        )
+        tokens, outputs = count * stream.length, self.design.roles * self.design.fillers
+        blocks = tokens * (self.site.layer + 1)
+        return Work(
+            products=6 * tokens * sizes.width * outputs, shared=Work(blocks, seconds=1e-3 * count)
+        )
 
     def cost(self, examples: int, width: int) -> Cost:
         design = self.design
