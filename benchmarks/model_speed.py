@@ -102,8 +102,12 @@ def race(title, ours, peers, theirs, compare):
     return result
 
 
-def tune(peer, queries):
+def tune(peer, queries, stated):
     """Gives a peer its fastest batch size."""
+    if stated:
+        peer.batch_tokens = stated
+        peer.run(queries[:4], LAYERS)  # warms up
+        return peer
 
     def seconds(batch_tokens):
         peer.batch_tokens = batch_tokens
@@ -123,15 +127,17 @@ def main():
     parser.add_argument("--ablated", type=int, default=64, help="examples in Stage 4")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--source", default=SOURCE, help="a SmolLM2")
+    parser.add_argument("--batch", type=int, help="the peers' tokens at once; by default tuned")
     options = parser.parse_args()
 
     print_setup("transformers", "nnsight", "transformer-lens")
-    rng, hardware, checkpoint = np.random.default_rng(0), choose_hardware(), locate(SOURCE)
+    rng, hardware, checkpoint = np.random.default_rng(0), choose_hardware(), locate(options.source)
     device, dtype = hardware.device, hardware.dtype(options.dtype, checkpoint.saved_dtype)
     model = LanguageModel.load(Weights(checkpoint, dtype), Placement(device))
     grid = addition(checkpoint)
     peers = {
-        name: tune(PEERS[name](SOURCE, getattr(torch, dtype), device), grid)
+        name: tune(PEERS[name](options.source, getattr(torch, dtype), device), grid, options.batch)
         for name in options.peers
     }
     print(f"{dtype} on {device}; tokens per batch:", {n: p.batch_tokens for n, p in peers.items()})

@@ -10,8 +10,11 @@ from tempfile import TemporaryDirectory
 from benchmarks.processes import measured_command
 from studyc.analyses.centroid.checks import CENTROIDS
 from studyc.analyses.components.options import COORDINATES
+from studyc.analyses.das.options import TRAINED_PAIRS
 from studyc.analyses.edit.checks import TRIALS
+from studyc.analyses.leace.options import ERASED_VALUES
 from studyc.analyses.patching.limits import EFFECTS, LISTED, TRIED
+from studyc.analyses.sae.files import WEIGHTS
 from studyc.spec import limits
 
 STUDY = """
@@ -110,6 +113,25 @@ CASES = {
         lambda: {
             "examples": "{grid: {a: 0..9, b: 0..1999}}",
             "probes": "{p: {type: pca, rank: 4000}}",
+        },
+    ),
+    "a search": (
+        TRAINED_PAIRS,
+        lambda: {
+            "examples": "{grid: {a: 0..9}}",
+            "include": "[]\n    answer: a\n    counterfactuals: {c: {set: {a: a + 1}}}",
+            "probes": "{p: {type: das, from: c, steps: 100000, batch_size: 1024}}",
+        },
+    ),
+    "an eraser": (
+        ERASED_VALUES,
+        lambda: {"examples": "{grid: {a: 0..1999, b: 0..3}}", "probes": "{p: {type: leace}}"},
+    ),
+    "an autoencoder": (
+        WEIGHTS,
+        lambda: {
+            "probes": "{p: {type: sae, source: .}}",
+            "files": {"cfg.json": '{"d_in": 8192, "d_sae": 1000000}'},
         },
     ),
     "a range": (limits.EVALUATION, lambda: valued("len(range(10 ** 18))")),

@@ -85,8 +85,8 @@ class Probe(Scoped):
     """If not, `asks_of` says which tasks it reads."""
     has_subspace: ClassVar[bool] = False
     """Whether `fits` gives something that an intervention can go through."""
-    is_linear: ClassVar[bool] = True
-    """Whether the features of a mean are the mean of the features."""
+    unsound_ablations: ClassVar[dict[str, tuple[str, str]]] = {}
+    """By what `with` puts in: why an ablation through it would mislead, and a hint."""
     role_code: ClassVar[Literal["separate", "bound"] | None] = None
     """How its `RoleFeaturizer`, if it has one, holds the roles: each apart, or all in one sum."""
 

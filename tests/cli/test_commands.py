@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 from importlib.metadata import version
 from unittest.mock import Mock
 
@@ -8,9 +11,17 @@ import numpy as np
 import pytest
 from huggingface_hub import errors
 
+import studyc
 from studyc.analyses.centroid.steps.shape import FitShapes
 from studyc.core.shipped import examples
-from tests.support import assert_refused, built_study, changed, planted_study, write_study
+from tests.support import (
+    assert_refused,
+    built_study,
+    changed,
+    planted_study,
+    run_study,
+    write_study,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -157,3 +168,40 @@ tasks:
     assert "`1,5` is read as text" in cli("check", "x.yaml")[2]
     (tmp_path / "x.yaml").write_text(text % ", decimal: ,")
     assert_refused(cli("check", "x.yaml"), 'quote it: `decimal: ","`')
+
+
+def test_a_run_ends_in_sentences_and_a_cached_one_needs_no_torch(built_model, tmp_path):
+    study = changed(built_study(built_model), "probes.geometry.claims", "decodability")
+    study = write_study(tmp_path, changed(study, "models.built.dtype", "float32"))
+    run = [sys.executable, "-X", "importtime", "-m", "studyc", "run", study]
+    first, again, tables = (
+        subprocess.run([*run, *flags], cwd=tmp_path, capture_output=True, text=True, check=True)
+        for flags in ([], [], ["--tables"])
+    )
+    assert "It can be read at layer 0" in first.stdout
+    assert first.stdout == again.stdout
+    assert "───" in tables.stdout
+    assert "───" not in first.stdout
+    heavy = re.compile(r"\| +(torch|transformers|altair|pandas)$", re.MULTILINE)
+    assert (bool(heavy.search(first.stderr)), heavy.findall(again.stderr)) == (True, [])
+    page = tmp_path / "runs/built/report/index.html"
+    assert page.read_bytes() == studyc.report(page.parents[1], out=tmp_path).read_bytes()
+
+
+def test_check_groups_warnings_that_are_alike(cli):
+    study = examples()["arithmetic-small"]
+    grouped, every = (cli("check", study, *flag)[2] for flag in ([], ["--all-warnings"]))
+    rest = sum(map(int, re.findall(r"and (\d+) more like it", grouped)))
+    assert grouped.count("warning: ") + rest == every.count("warning: ") > 40
+    assert grouped.count("warning: ") < 12
+
+
+def test_a_plans_time_grows_with_the_work_that_is_left(built_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("studyc.planning.duration._fastest", lambda _: 0.03)
+    study = changed(built_study(built_model), "probes.geometry.claims", "decodability")
+    small, large = (
+        studyc.plan(each, out=tmp_path).seconds
+        for each in (study, changed(study, "models.built.layers", "all"))
+    )
+    run_study(study, out=tmp_path)
+    assert studyc.plan(study, out=tmp_path).seconds < small < large

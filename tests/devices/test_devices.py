@@ -12,6 +12,9 @@ from studyc.analyses.trained.methods.readout import ProbeDesign
 from studyc.analyses.trained.methods.rule import TrainingRule
 from studyc.core.sites import Site
 from studyc.engine import executor
+from studyc.models.adapters import locate
+from studyc.models.checkpoints import Weights
+from studyc.models.devices import Placement
 from studyc.models.language_model import LanguageModel
 from tests.devices.simulated import simulated_device
 from tests.models.test_paths import MILD, make_queries
@@ -132,3 +135,11 @@ def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, 
     steady += ["interventions", "shape_fits", "intervention_effects", "lens", "interchanges"]
     assert any(here[name] for name in steady[1:])
     assert_tables_close(*({name: each[name] for name in steady} for each in (there, here)), 0.02)
+
+
+def test_weights_go_to_the_device_one_at_a_time(device, built_model, monkeypatch):
+    """A whole module that is moved has first been whole on the host."""
+    monkeypatch.delattr(torch.nn.Module, "to")
+    model = LanguageModel.load(Weights(locate(built_model), "float32"), Placement(device))
+    found = {weights.device.type for weights in model.network.module.parameters()}
+    assert found == {torch.device(device).type}

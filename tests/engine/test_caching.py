@@ -3,8 +3,10 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+import torch
 
 import studyc
+from studyc.core import memo
 from studyc.core.steps import Artifact
 from studyc.engine import cache
 from tests.support import built_study, changed, run_study, write_study
@@ -121,3 +123,22 @@ def test_steps_are_frozen(built_model, tmp_path):
     step = studyc.plan(write_study(tmp_path, built_study(built_model)), out=tmp_path).steps[0].step
     with pytest.raises(AttributeError):
         setattr(step, fields(step)[0].name, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_half_precision_takes_half_the_room_and_loses_nothing(dtype, tmp_path):
+    x = torch.randn(100, 200, generator=torch.Generator().manual_seed(0)).to(dtype).float().numpy()
+    (store := cache.Cache(tmp_path)).write(key := "a" * 40, Artifact({"activations": x}))
+    assert store.read(key).arrays["activations"].tobytes() == x.tobytes()
+    [(path, *_)] = store.files()
+    assert round(path.stat().st_size / x.size) == dtype.itemsize
+
+
+def test_a_memo_that_is_damaged_or_of_another_key_is_worked_out_again(tmp_path, monkeypatch):
+    monkeypatch.setenv(memo.FOLDER, str(tmp_path))
+    assert [
+        memo.remembered("m", key, lambda x=x: x) for key, x in ((1, b"a"), (1, b"b"), (2, b"c"))
+    ] == [b"a", b"a", b"c"]
+    file = tmp_path / "memo/m"
+    file.write_bytes(file.read_bytes() + b"!")
+    assert memo.remembered("m", 2, lambda: b"d") == b"d"

@@ -36,7 +36,8 @@ def test_what_stays_is_what_a_fresh_run_would_write(cli, first, out, built_model
 
     status, listed, _ = cli("clean", study, "--out", out, "--dry-run")
     assert (status, keys(out)) == (0, before)
-    assert all(key in listed for key in stale)
+    assert "capture built · read · layer 0" in listed
+    assert not any(key in listed for key in stale)
 
     assert cli("clean", study, "--out", out)[0] == 0
     assert keys(out) == keys(first) < before

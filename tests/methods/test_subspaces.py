@@ -9,7 +9,7 @@ from sklearn.feature_selection import f_classif
 from sklearn.linear_model import LogisticRegression
 
 from studyc.analyses.das.methods.rule import SearchRule
-from studyc.analyses.das.methods.search import Search
+from studyc.analyses.das.methods.search import TrainedBasis
 from studyc.analyses.leace.methods.eraser import fit_eraser
 from studyc.analyses.patching.methods import audit
 from studyc.analyses.patching.methods.routes import FittedRoute, Route
@@ -59,7 +59,7 @@ def test_features_are_ranked_as_an_analysis_of_variance_would():
 def test_a_search_keeps_its_basis_orthonormal_and_finds_a_planted_plane():
     rng = np.random.default_rng(0)
     plane = torch.tensor(orthonormal(rng, 20, 2)).float()
-    search = Search(20, 2, SearchRule(200, 1, 0.05), rng)
+    search = TrainedBasis(20, 2, SearchRule(200, 1, 0.05), rng)
     for _ in range(200):
         (loss := -(plane.T @ search.basis()).square().sum()).backward()
         search.descend(loss.item())

@@ -40,6 +40,8 @@ def test_format_1_opens_whole(first):
     later = {f"strict_{name}" for name in ("decodability", "order", "harmonics", "centroids")}
     later |= {"concept_splits", "lens", "lens_tokens", "components", "coordinates", "parses"}
     later |= {"intervention_effects", "gradient_checks", "example_effects", "example_values"}
+    later |= {"effect_controls", "audits", "generations", "subspace_angles", "interchanges"}
+    later |= {"erasures", "erasure_effects", "autoencoders", "feature_sets", "features"}
     assert empty == {
         "predictions",
         "truncations",

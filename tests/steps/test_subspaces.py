@@ -13,6 +13,8 @@ import studyc
 from benchmarks import illusions
 from studyc.core.sites import Site
 from studyc.models.language_model import LanguageModel
+from studyc.reporting.findings import findings_of
+from studyc.results.database import open_results
 from tests.models.hooks import run_hooked
 from tests.support import (
     HOSTILE,
@@ -174,6 +176,29 @@ def test_a_steering_everywhere_and_its_text_equal_plain_hooks(tmp_path):
         assert text == tokenizer.decode(tokens)
 
 
+def test_a_steering_through_a_search_avoids_the_training_part_of_both_splits(tmp_path):
+    study = subspace_study(tmp_path)
+    study["tasks"][HOSTILE]["concepts"] = {"c": {"value": "b % 2", "unit": "b"}}
+    steer = {"type": "steer", "toward": 1, "through": HOSTILE, "layers": [1], "scales": 1}
+    study |= {"probes": {HOSTILE: study["probes"][HOSTILE]}, "interventions": {"i": steer}}
+    folder = run_study(study, out=tmp_path / "run").folder
+    query = """SELECT count(*) FROM splits s JOIN concept_splits c USING (example)
+        WHERE s.split = 'test' AND c.split = 'test'"""
+    counted = "SELECT DISTINCT n_examples + n_unmatched FROM intervention_effects"
+    assert studyc.sql(folder, counted).rows == studyc.sql(folder, query).rows
+
+
+def test_a_steering_is_judged_by_a_rise_and_a_neighbour_has_no_waypoint(built_model, tmp_path):
+    steer = {"type": "steer", "concept": "u", "by": 1, "scales": [0.5, 4]}
+    interventions = {"line": steer, "ring": steer | {"along": "ring", "scales": 0.5}}
+    folder = run_study(circles_study(built_model, interventions=interventions), out=tmp_path).folder
+    with open_results(folder) as results:
+        line, ring = findings_of(results)
+    assert "scale 0.5, the probability of the answer that is steered toward" in line.evidence[0]
+    assert "examples are left out" in line.caution
+    assert "on the way" not in ring.answer
+
+
 def test_a_searchs_own_score_is_the_effect_of_a_patch_through_it(subspace_run):
     query = "SELECT log_odds FROM interchanges WHERE layer = 1 AND NOT control"
     [(odds,)] = studyc.sql(subspace_run, query).rows
@@ -272,6 +297,7 @@ def test_an_autoencoder_on_the_hub_is_known_by_its_commit(tmp_path, monkeypatch)
         ("interventions.i", {"type": "steer", "by": 1, "concept": "b"}, "no concept `b`"),
         ("interventions.i", {"type": "steer", "by": 1, "at": "each"}, "not tried at `each`"),
         ("interventions.i", {"type": "ablate", "through": "features"}, "are not their means"),
+        ("interventions.i", {"type": "ablate", "with": "zero", "through": "eraser"}, "not zero"),
         (
             "interventions.i",
             {"type": "ablate", "with": "zero", "through": "features", "layers": [3]},

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from studyc.core.steps import Row
 from studyc.reporting.findings import (
     Finding,
-    Outcome,
     estimate,
     grouped,
     percent,
@@ -26,40 +26,40 @@ def findings(results: Results) -> Iterator[Finding]:
     for rows in grouped(results.query(_ERASURES).records(), *_KEYS):
         best, name = rows[0], subject(rows[0], *_KEYS)
         if best["read_before"] is None:
-            yield Finding(
-                name,
-                f"It was not erased, since {best['reason'] or 'its test values do not vary'}.",
-                "unclear",
-            )
-            continue
-        form = percent if best["score"] == "accuracy" else shown
-        evidence = [
-            f"At {best['place']}, a linear probe's {'accuracy' if form is percent else 'R²'} goes from {form(best['read_before'])} "
-            f"to {form(best['read_after'])}, where guessing gives {form(best['read_chance'])}."
-        ]
-        leaks = (best["read_unseen_after_low"] or -1) > max(0, best["read_chance_high"] or 0)
-        cautions = [
-            f"a probe fitted to erased test examples still reaches {form(best['read_unseen_after'] or 0)}"
-        ] * leaks
-        cautions += [
-            f"this is the largest of {len(rows):,} sites, and its interval is not corrected for that"
-        ] * (len(rows) > 1)
-        answer, matters = "It was erased, but the model could not be run without it.", None
-        if best["excess"] is not None:
-            evidence.append(
-                f"The {best['measure'].replace('_', ' ')} changes by {shown(best['effect'])} from {shown(best['baseline'])}, and under random erasers "
-                f"by {shown(best['random_effect'])}: a difference of {estimate(best, 'excess')}."
-            )
-            matters = (best["excess_low"] or 0) * (best["excess_high"] or 0) > 0 and abs(
-                best["effect"]
-            ) > abs(best["random_effect"])
-            answer = f"Erasing it changes the model's prediction {'more' if matters else 'no more'} than a random eraser does."
-        outcome: Outcome = "unclear" if matters is None else "yes" if matters else "no"
-        yield Finding(name, answer, outcome, evidence, "; ".join(cautions) or None, "#erasures")
+            reason = best["reason"] or "its test values do not vary"
+            yield Finding(name, f"It was not erased, since {reason}.", "unclear")
+        else:
+            yield _erased(name, best, len(rows))
 
 
 def methods(results: Results) -> Iterator[str]:
-    yield (
-        "We erased concepts with LEACE (Belrose et al. 2023), fitted to the training part with a shrunk covariance, "
-        "and compared the effect on the test part with that of erasing random subspaces of the same rank."
+    yield "We erased concepts with LEACE (Belrose et al. 2023), fitted to the training part with a shrunk covariance."
+    if results.query("FROM erasure_effects LIMIT 1").rows:
+        yield "We compared its effect on the test part with that of erasing random subspaces of the same rank."
+
+
+def _erased(name: str, best: Row, n_sites: int) -> Finding:
+    score, form = ("accuracy", percent) if best["score"] == "accuracy" else ("R²", shown)
+    before, after, chance = (form(best[f"read_{key}"]) for key in ("before", "after", "chance"))
+    evidence = [
+        f"At {best['place']}, a linear probe's {score} goes from {before} to {after}, where guessing gives {chance}."
+    ]
+    cautions = []
+    if (best["read_unseen_after_low"] or -1) > max(0, best["read_chance_high"] or 0):
+        cautions.append(
+            f"a probe fitted to erased test examples still reaches {form(best['read_unseen_after'])}"
+        )
+    if n_sites > 1:
+        cautions.append(f"this is the clearest of {n_sites:,} sites, chosen on the test")
+    caution = "; ".join(cautions) or None
+    if best["excess"] is None:
+        answer = "It was erased, but there is no prediction of a model to measure the loss by."
+        return Finding(name, answer, "unclear", evidence, caution, "#erasures")
+    evidence.append(
+        f"The {best['measure'].replace('_', ' ')} changes by {shown(best['effect'])} from {shown(best['baseline'])}, and under random "
+        f"erasers by {shown(best['random_effect'])}: a difference of {estimate(best, 'excess')}."
     )
+    differs = (best["excess_low"] or 0) * (best["excess_high"] or 0) > 0
+    matters = differs and abs(best["effect"]) > abs(best["random_effect"])
+    answer = f"Erasing it {'changes' if matters else 'is not shown to change'} the model's prediction more than a random eraser does."
+    return Finding(name, answer, "yes" if matters else "no", evidence, caution, "#erasures")

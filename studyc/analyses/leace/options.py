@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -27,10 +27,14 @@ ERASED_VALUES = Limit(
 class LeaceProbe(UnstructuredProbe):
     """Erases a concept, so that no linear probe reads it, and measures what the model loses."""
 
+    unsound_ablations: ClassVar = {
+        "zero": ("erases by putting in the mean, and not zero", "remove `with`, which then erases")
+    }
+
     type: Literal["leace"]
     """The kind of probe."""
     measure: Measures | None = None
-    """Of the model's loss. By default `kl`, and the task's measure if it has an answer."""
+    """Of the loss, where a model can be run. By default `kl`, and any answer's measure."""
     random_erasers: Annotated[int, Field(ge=1, le=100)] = 5
     """How many to compare with. Each erases a random subspace of the same rank."""
 

@@ -1,5 +1,6 @@
 """The largest effects of each intervention, in plain sentences."""
 
+import json
 from collections.abc import Iterator
 
 from studyc.core.steps import Row
@@ -17,7 +18,7 @@ from studyc.results.queries import Results
 
 _SHOWN = 3
 _EFFECTS = """
-SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory,
+SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random,
     count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls
 FROM ranked_effects e LEFT JOIN audits a ON effect_key(a) = effect_key(e)
 LEFT JOIN (
@@ -67,6 +68,7 @@ def methods(results: Results) -> Iterator[str]:
         any_value(path) AS path, any_value(method) AS method, count(*) AS n_effects, max(n_examples) AS n_examples,
         list(DISTINCT probe ORDER BY probe) FILTER (probe IS NOT NULL) AS probes, list(DISTINCT replace(measure, '_', ' ') ORDER BY replace(measure, '_', ' ')) AS measures
     FROM intervention_effects WHERE effect IS NOT NULL GROUP BY intervention ORDER BY intervention"""
+    stated = json.loads(results.query("SELECT study FROM shown_run").rows[0][0])["interventions"]
     for row in results.query(query).records():
         deed = _DEEDS.get(
             row["replacement"], "Steering along a {replacement} fitted to the training part"
@@ -75,25 +77,33 @@ def methods(results: Results) -> Iterator[str]:
             f", only within the subspace of {' or '.join(row['probes'])}" if row["probes"] else ""
         )
         deed += ", only on the direct path to the logits" * (row["path"] == "direct")
+        is_fitted = row["probes"] or row["type"] == "steer"
+        part = (
+            "examples that include the training part"
+            if stated[row["intervention"]].get("part") == "all"
+            else "test examples"
+        )
         verb = "estimated to first order" if row["method"] == "gradient" else "measured"
         yield (
             f"In {row['intervention']} we {verb} the effect of {deed[0].lower()}{deed[1:]}, on the {in_words(row['measures'])} "
-            f"({counted(row['n_effects'], 'effect')}, on up to {counted(row['n_examples'], 'example')})."
+            f"({counted(row['n_effects'], 'effect')}, on up to {row['n_examples']:,} {part if is_fitted else 'examples'})."
         )
     yield (
         "Effects have 95% intervals over independent units, by the wider of Student's t and a bootstrap. An effect counted as significant "
         f"at a family-wise error rate of {threshold(results, 'effect_level')} over all that its intervention tried."
     )
-    if results.query("FROM audits LIMIT 1").rows:
-        yield f"Each subspace or direction was compared with {threshold(results, 'random_directions')} random ones of equal rank or length."
-    if results.query("FROM audits WHERE differing_share IS NOT NULL LIMIT 1").rows:
-        yield "To detect illusory subspaces (Makelov et al. 2023), we also changed each one's parts alone."
+    query = "SELECT intervention, count(differing_share) > 0 FROM audits GROUP BY ALL ORDER BY ALL"
+    if audited := dict(results.query(query).rows):
+        yield f"In {in_words(audited)}, each subspace or direction was compared with {threshold(results, 'random_directions')} random ones of equal rank or length."
+    if divided := [name for name, has_parts in audited.items() if has_parts]:
+        yield f"To detect illusory subspaces (Makelov et al. 2023), we also changed each one's parts alone in {in_words(divided)}."
 
 
 def _place(row: Row) -> str:
     token = f" ({row['token']!r})" if row["token"] and row["n_positions"] > 1 else ""
     where = {"last": "the last token", "all": "all tokens"}.get(row["position"], row["position"])
-    return f"{row['site_text']}, at {where}{token}"
+    scale = "" if row["scale"] is None else f", and scale {row['scale']:g}"
+    return f"{row['site_text']}, at {where}{token}{scale}"
 
 
 def _beside(row: Row) -> str:
@@ -164,42 +174,45 @@ def _cautions(rows: list[Row]) -> str | None:
 
 
 def _steered(name: str, measures: dict[str, list[Row]]) -> Finding:
-    order = (
-        "target_probability",
-        *(m for m in measures if m not in ("kl", "waypoint_probability")),
-        "kl",
-    )
-    best = next(measures[measure][0] for measure in order if measure in measures)
-    same = ("site_text", "position", "scale")
+    others = (m for m in measures if m not in ("kl", "waypoint_probability"))
+    best = measures[next(others, "kl")][0]
+    if aimed := measures.get("target_probability"):  # of which only a rise is success
+        best = max(aimed, key=lambda row: row["effect"])
     evidence = [
-        f"At {_place(best)}, and scale {best['scale']:g}, {_MEASURES[best['measure']]} changes by {estimate(best, 'effect')} "
+        f"At {_place(best)}, {_MEASURES[best['measure']]} changes by {estimate(best, 'effect')} "
         f"from {shown(best['baseline'])}{_beside(best)}, over {counted(best['n_examples'], 'example')}."
     ]
-    for damage in (
-        row for row in measures["kl"] if row is not best and all(row[k] == best[k] for k in same)
-    ):
-        evidence.append(f"The next token's distribution moves by {shown(damage['effect'])} nats.")
-    works = best["significant"] and abs(best["effect"]) > 2 * abs(
-        best["controls"]["random"]["effect"]
-    )
-    answer = (
-        "Steering changes the answer"
-        if works
-        else "Steering does not clearly beat random directions"
-    )
+    for damage in _at_the_site_of(best, measures["kl"]):
+        if damage is not best and damage["scale"] == best["scale"]:
+            evidence.append(
+                f"The next token's distribution moves by {shown(damage['effect'])} nats."
+            )
+    sign, random = 1 if aimed or best["effect"] > 0 else -1, best["controls"]["random"]
+    leads = min(sign * (random[f"difference_{end}"] or 0) for end in ("low", "high")) > 0
+    works = best["significant"] and leads and sign * best["effect"] > best["largest_random"]
+    answer = "Steering changes the answer more than" if works else "Steering is not shown to beat"
+    answer, shown_rows = f"{answer} random directions{' do' * works}", [best]
+
     passed = [
         row
-        for row in measures.get("waypoint_probability", ())
-        if all(row[k] == best[k] for k in same[:2]) and 0 < row["scale"] < 1
+        for row in _at_the_site_of(best, measures.get("waypoint_probability", []))
+        if 0 < row["scale"] < 1
     ]
     if middle := min(passed, key=lambda row: abs(row["scale"] - 0.5), default=None):
-        line = middle["controls"]["straight line"]
+        line, shape = middle["controls"]["straight line"], middle["replacement"]
         evidence.append(
             f"At scale {middle['scale']:g}, the answer for the value on the way has a probability of {shown(middle['value'])} along the "
-            f"{middle['replacement']}, and {shown(middle['baseline'] + line['effect'])} along the straight line: a difference of {estimate(line, 'difference')}."
+            f"{shape}, and {shown(middle['baseline'] + line['effect'])} along the straight line: a difference of {estimate(line, 'difference')}."
         )
-        beats = (line["difference_low"] or 0) > 0
-        answer += f", and the {middle['replacement']} {'comes nearer' if beats else 'comes no nearer'} to the values between than the straight line does"
+        verb = "makes" if (line["difference_low"] or 0) > 0 else "is not shown to make"
+        answer += f". The {shape} {verb} the value on the way likelier than the straight line does"
+        shown_rows.append(middle)
     return Finding(
-        name, f"{answer}.", "yes" if works else "no", evidence, best["caution"], "#steering"
+        name, f"{answer}.", "yes" if works else "no", evidence, _cautions(shown_rows), "#steering"
     )
+
+
+def _at_the_site_of(row: Row, rows: list[Row]) -> list[Row]:
+    return [
+        each for each in rows if all(each[key] == row[key] for key in ("site_text", "position"))
+    ]

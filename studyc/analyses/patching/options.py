@@ -154,8 +154,8 @@ class AblateIntervention(Replacing):
 
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         super().check_keys(name, study, findings)
-        for key in self.through if self.replacement == "mean" else ():
-            if key in study.probes and not study.probes[key].is_linear:
-                message = f"the features of `{key}` at the mean are not their means"
-                hint = "state `with: zero` or `with: resample`"
-                findings.error(("interventions", name), message, hint, at_key=True)
+        for key in (key for key in self.through if key in study.probes):
+            if refusal := study.probes[key].unsound_ablations.get(self.replacement):
+                findings.error(
+                    ("interventions", name), f"`{key}` {refusal[0]}", refusal[1], at_key=True
+                )

@@ -22,7 +22,7 @@ from .changing import Changing
 from .comparing import Scope, plan_angles, scopes_of
 from .methods.routes import Along, Route
 from .steps.shifts import Steering
-from .steps.steer import Steer, SteeringEffects
+from .steps.steer import RunSteering, SteeringEffects
 from .thresholds import PatchingThresholds
 
 _SHARES = (0.25, 0.5, 0.75, 1.0, 1.5)
@@ -171,15 +171,18 @@ class SteerIntervention(Changing):
             toward = _place_of(toward, name, structure.fillers, structure.meanings)
         return Route(self.along, toward, self.by, count, periods)
 
-    def _steer(self, name: str, planner: Planner, scope: Scope, site: Site) -> Steer:
+    def _steer(self, name: str, planner: Planner, scope: Scope, site: Site) -> RunSteering:
         study, point, concept = planner.study, scope.point, scope.concept
         split, target = planner.split(point, site, concept), None
         if concept is not None and not study.tasks[point.task].concepts[concept].role_names:
             target = planner.feeds.of_parts(point, site, concept, False, "train").target
+        splits = [split]
+        if scope.probe and not study.probes[scope.probe].reads_concepts:
+            splits.append(planner.split(point, site))
         steering = Steering(
             view=planner.view(point, site, "raw"),
             train=Parts(split, ("train",)),
-            steered=Parts(split, ("test",) if self.is_tested else PARTS),
+            steered=tuple(Parts(each, ("test",) if self.is_tested else PARTS) for each in splits),
             target=target,
             probe=scope.fit.at(site) if scope.fit else None,
             route=self._route(study, point.task, planner.datasets[point.task]),
@@ -190,7 +193,7 @@ class SteerIntervention(Changing):
             seed=study.seed,
         )
         return planner.draft.add(
-            Steer,
+            RunSteering,
             {**scope.about, **site.labels},
             weights=point.model.origin,
             steering=steering,
@@ -201,7 +204,7 @@ class SteerIntervention(Changing):
             size=f"scales: {len(self._scales):,}",
         )
 
-    def _labels(self, name: str, planner: Planner, scope: Scope, step: Steer) -> Labels:
+    def _labels(self, name: str, planner: Planner, scope: Scope, step: RunSteering) -> Labels:
         unit = planner.datasets[scope.point.task].answer_unit
         labels: dict[str, Any] = {**scope.labels, **step.site.labels, "type": self.type}
         labels |= {"position": scope.at[0], "position_order": 0, "unit": unit and unit.column}

@@ -35,11 +35,13 @@ JOIN audits a ON effect_key(a) = effect_key(ranked_effects);
 -- For each method of finding a subspace, the largest effect over the positions of each layer. The audit adds the whole site and random subspaces.
 CREATE VIEW subspace_effects AS
 WITH tried AS (
-    SELECT *, concat_ws(' · ', probe, concept, widths) AS subspace FROM ranked_effects
+    SELECT *, concat_ws(' · ', probe, concept, widths) AS subspace, sign(effect * fraction) AS intended FROM ranked_effects
     WHERE probe IS NOT NULL AND type <> 'steer' AND effect IS NOT NULL
     UNION ALL BY NAME
     SELECT * REPLACE (control_effect AS effect, control_low AS effect_low, control_high AS effect_high),
-        if(control = 'random', '(random, rank ' || subspace_rank || ')', '(whole site)') AS subspace
+        concat_ws(' · ', if(control = 'random', '(random, rank ' || subspace_rank || ')', '(whole site)'),
+            if((task, concept) IN (SELECT (task, concept) FROM concept_splits), concept, NULL)) AS subspace,
+        sign(effect * fraction) AS intended
     FROM controlled_effects WHERE type <> 'steer' AND control IN ('whole site', 'random')
 )
 SELECT
@@ -48,13 +50,16 @@ SELECT
     measure, -- As in intervention_effects.
     subspace, -- The probe with its concept and widths, or a control in brackets.
     layer, -- As in intervention_effects.
-    position, -- The one with the largest effect.
+    position, -- The one with the greatest strength.
     effect, -- As in intervention_effects.
     effect_low, -- As in intervention_effects.
-    effect_high -- As in intervention_effects.
+    effect_high, -- As in intervention_effects.
+    coalesce(intended * effect, abs(effect)) AS strength, -- The effect in the direction of swapping the whole prompt, or else its size.
+    baseline, -- As in intervention_effects.
+    n_examples -- As in intervention_effects. A concept with a split of its own has other test examples.
 FROM tried
 QUALIFY row_number() OVER (
-    PARTITION BY experiment, measure, subspace, layer ORDER BY abs(effect) DESC, position, effect_low
+    PARTITION BY experiment, measure, subspace, layer ORDER BY strength DESC, position, effect_low
 ) = 1;
 
 -- The methods of finding a subspace, side by side.
@@ -64,10 +69,12 @@ SELECT
     measure,
     subspace,
     avg(effect) AS mean_effect, -- The mean over layers of each one's largest effect, as in CausalGym.
-    arg_max(layer, abs(effect)) AS best_layer, -- The layer with the largest effect of all.
-    arg_max(position, abs(effect)) AS best_position, -- Its position.
-    arg_max(effect, abs(effect)) AS best_effect, -- That effect. It was chosen for its size, and so is a little too large.
-    arg_max(effect_low, abs(effect)) AS best_low, -- The lower end of its 95% interval.
-    arg_max(effect_high, abs(effect)) AS best_high -- The upper end.
+    arg_max(layer, strength) AS best_layer, -- The layer with the largest effect of all.
+    arg_max(position, strength) AS best_position, -- Its position.
+    arg_max(effect, strength) AS best_effect, -- That effect. It was chosen for its size, and so is a little too large.
+    arg_max(effect_low, strength) AS best_low, -- The lower end of its 95% interval.
+    arg_max(effect_high, strength) AS best_high, -- The upper end.
+    count(*) AS n_layers, -- Those that the mean is over. Compare means only where these agree.
+    max(n_examples) AS n_examples -- The test examples. A concept with a split of its own has others.
 FROM subspace_effects
 GROUP BY ALL;

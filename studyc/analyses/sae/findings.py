@@ -15,7 +15,7 @@ from studyc.reporting.findings import (
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 
-_FITS = "SELECT *, site_text(layer, site) AS place FROM autoencoders ORDER BY probe, model, task, prompt, read_at, variance_explained NULLS FIRST"
+_FITS = "SELECT *, site_text(layer, site) AS place FROM autoencoders ORDER BY probe, model, task, prompt, read_at, variance_explained NULLS LAST"
 _SETS = """
 SELECT f.*, site_text(layer, site) AS place, caution FROM feature_sets f JOIN autoencoders USING (probe, model, task, prompt, read_at, layer, site)
 ORDER BY probe, model, task, prompt, read_at, concept, read_features DESC NULLS LAST, cell"""
@@ -30,12 +30,21 @@ def findings(results: Results) -> Iterator[Finding]:
                 name, f"The autoencoder was not run, since {worst['caution']}.", "unclear"
             )
             continue
+        ran = [row for row in rows if row["variance_explained"] is not None]
+        skipped = [
+            f"At {row['place']} it was not run, since {row['caution']}." for row in rows[len(ran) :]
+        ]
         answer = (
-            f"The {'worst ' * (len(rows) > 1)}autoencoder, at {worst['place']}, explains {percent(worst['variance_explained'])} of the variance "
+            f"The {'worst ' * (len(ran) > 1)}autoencoder, at {worst['place']}, explains {percent(worst['variance_explained'])} of the variance "
             f"with {shown(worst['mean_active'])} of its {worst['n_features']:,} features active at once."
         )
         yield Finding(
-            name, answer, "no" if worst["caution"] else "yes", (), worst["caution"], "#autoencoders"
+            name,
+            answer,
+            "no" if worst["caution"] else "yes",
+            skipped,
+            worst["caution"],
+            "#autoencoders",
         )
     for rows in grouped(results.query(_SETS).records(), *_KEYS, "concept"):
         yield _features(subject(rows[0], "concept", *_KEYS), rows[0], len(rows))
@@ -73,7 +82,7 @@ def _features(name: str, best: Row, n_sites: int) -> Finding:
             f"They span {percent(best['spanned'])} of its variance, and as many random features {percent(best['random_spanned'])}."
         )
     holds = (best["read_features_low"] or -1) > max(0, best["read_chance"])
-    answer = f"It {'can' if holds else 'cannot'} be read from its top {counted(best['n_features'], 'feature')}."
+    answer = f"It {'can be' if holds else 'is not shown to be'} read from its top {counted(best['n_features'], 'feature')}."
     cautions = [
         best["caution"],
         f"this is the best of {n_sites:,} sites, chosen on the test" * (n_sites > 1),

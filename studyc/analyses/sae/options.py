@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
@@ -32,7 +32,12 @@ def _folder_or_name(text: str, info: ValidationInfo) -> str:
 class SaeProbe(UnstructuredProbe):
     """Loads sparse autoencoders, and ranks their features for each concept."""
 
-    is_linear = False
+    unsound_ablations: ClassVar = {
+        "mean": (
+            "has features whose values at the mean are not their means",
+            "state `with: zero` or `with: resample`",
+        )
+    }
 
     type: Literal["sae"]
     """The kind of probe."""

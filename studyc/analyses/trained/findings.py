@@ -63,7 +63,7 @@ def findings(results: Results) -> Iterator[Finding]:
                 name, f"It can be read: the {probe} {reached}.", "yes", evidence, caution, link
             )
         else:
-            answer = f"The {probe} does no better than guessing."
+            answer = f"The {probe} is not shown to beat guessing."
             yield Finding(name, answer, "no", [f"It {reached}.", *evidence], caution, link)
 
 

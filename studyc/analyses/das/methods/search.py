@@ -16,7 +16,7 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 @dataclass(eq=False)
-class Search:
+class TrainedBasis:
     """The basis is a product of Householder reflections, as in torch's `orthogonal`.
 
     The published learning rate is tuned to that, and to Adam working along random axes. torch keeps

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from studyc.models.interchange import Rehearsal
     from studyc.models.measures import Questions
 
-    from ..methods.search import Search
+    from ..methods.search import TrainedBasis
 
 _SEARCHES_AT_ONCE = 12
 _NUMBERS_HELD = 100_000_000  # of the batches that are kept for later epochs
@@ -45,7 +45,7 @@ class SearchSubspace(ModelStep, Fitted):
         if reason := context.read(steps[0].aims.pairs).reason:
             yield from ((step, Artifact(reason=reason)) for step in steps)
             return
-        from ..methods.search import Search
+        from ..methods.search import TrainedBasis
 
         first, searches = steps[0], {}
         batches = _Batches(first, {step.site for step in steps}, context)
@@ -54,7 +54,7 @@ class SearchSubspace(ModelStep, Fitted):
         }
         for step in steps:
             rng = random_stream(step.aims.seed, "search", step.site, step.rank)
-            searches[step] = Search(donors[step.site].shape[1], step.rank, step.rule, rng)
+            searches[step] = TrainedBasis(donors[step.site].shape[1], step.rank, step.rule, rng)
             for page in context.saved(step):
                 searches[step].restore(page.arrays)
         for number, batch in enumerate(islice(batches.order(), first.rule.steps)):
@@ -133,7 +133,7 @@ class _Batches:
         return Questions(examples, [self._choices[place] for place in places], ("log_probability",))
 
 
-def _descend(rehearsal: "Rehearsal", searches: list[tuple[Site, "Search", Floats32]]) -> None:
+def _descend(rehearsal: "Rehearsal", searches: list[tuple[Site, "TrainedBasis", Floats32]]) -> None:
     """One step of each search, on the cross-entropy of the answers that are aimed at."""
     import torch
 

@@ -25,8 +25,8 @@ class Route:
 
     @property
     def wraps(self) -> bool:
-        """Whether the first value follows the last."""
-        return max(self.periods, default=-1) == self.n_values
+        """Whether the first value follows the last. A cubic has two ends."""
+        return self.along != "curve" and max(self.periods, default=-1) == self.n_values
 
     def distances(self, starts: Floats) -> Floats:
         """How far each is to go. Round a ring that is the short way, and forward in a tie."""

@@ -2,10 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from studyc.core.arrays import LEFT_OUT, Floats, Ints, correlation, random_stream, with_steady_signs
+from studyc.core.arrays import (
+    LEFT_OUT,
+    Floats,
+    Ints,
+    correlation,
+    random_basis,
+    random_stream,
+    with_steady_signs,
+)
 from studyc.core.steps import Context, Inputs, Row
 from studyc.steps.concept import StoreTarget
 from studyc.steps.editors import Fitted
@@ -26,7 +35,7 @@ class Declined(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Shifts:
+class Additions:
     members: Ints
     by_name: dict[str, Shift]
     """The steering itself, and then its controls."""
@@ -39,7 +48,8 @@ class Shifts:
 class Steering(Inputs):
     view: View
     train: Parts
-    steered: Parts
+    steered: tuple[Parts, ...]
+    """An example must be in each. A probe may have been fitted under another split."""
     target: StoreTarget | None
     probe: Fitted | None
     route: Route | None
@@ -50,54 +60,50 @@ class Steering(Inputs):
     most: int | None
     seed: int
 
-    def shifts(self, context: Context) -> Shifts:
-        steps = self.view.selection, self.train.split, self.probe
-        if reason := next(
-            filter(None, (step and context.read(step).reason for step in steps)), None
-        ):
-            raise Declined(reason)
-        x, row_of = self.view.matrix(context), self.view.row_of(context)
-        usable, values = row_of != LEFT_OUT, np.zeros(len(row_of))
-        if self.target is not None:
-            target = context.read(self.target).arrays
-            usable, values = usable & target["present"], target["values"][:, 0].astype(float)
-        train, members = (p.members(context) for p in (self.train, self.steered))
-        train, members = train[usable[train]], members[usable[members]]
-        if len(train) < 2 or (self.route and not np.ptp(values[train])):
-            raise Declined("the training part has too few kept examples, or only one value")
-
+    def shifts(self, context: Context) -> Additions:
+        x, row_of, values, train, members = self._examples(context)
         basis = self.probe.featurizer(context).basis if self.probe else None
-        facts: Row = {"rank": x.shape[1] if basis is None else basis.shape[1]}
+        facts: Row = {"rank": x.shape[1] if basis is None else basis.shape[1], "n_stuck": 0}
         if self.route is not None:
             fitted = FittedRoute(self.route, x[row_of[train]], values[train])
-            members, by_name = (
-                members[fitted.can_move(values[members])],
-                self._routes(fitted, values, basis),
-            )
+            by_name, moves = self._routes(fitted, values, basis), fitted.can_move(values[members])
+            members, facts["n_stuck"] = members[moves], np.count_nonzero(~moves)
             facts["shape_share"] = fitted.explained if self.route.along != "line" else None
         else:
             assert basis is not None
             vector, facts["rank"] = self._vector(basis, x[row_of[train]], values[train]), 1
             by_name = {STEERED: lambda own, scale: np.tile(scale * vector, (len(own), 1))}
-        if not len(
-            members := np.sort(
-                random_stream(self.seed, "steered").permutation(members)[: self.most]
-            )
-        ):
+        members = np.sort(random_stream(self.seed, "steered").permutation(members)[: self.most])
+        if not len(members):
             raise Declined("no kept example of this part has a value that can be moved so")
 
         for number in range(self.random_directions):
-            drawn = random_stream(self.seed, "random direction", number).standard_normal(x.shape[1])
-            by_name[f"random {number}"] = _as_long_as(
-                by_name[STEERED], drawn / np.linalg.norm(drawn)
-            )
+            unit = random_basis(x.shape[1], 1, random_stream(self.seed, "random direction", number))
+            by_name[f"random {number}"] = _as_long_as(by_name[STEERED], unit[:, 0])
         usual, rows, each = NaturalRange(x, random_stream(self.seed, "range")), row_of[members], []
         for scale in self.scales:
             added = by_name[STEERED](members, scale)
             length = np.linalg.norm(added, axis=1).mean() / np.linalg.norm(x[rows], axis=1).mean()
             outside = usual.share_outside(rows, x[rows] + added)
             each.append(facts | {"relative_length": length, "outside_share": outside})
-        return Shifts(members, by_name, values, each)
+        return Additions(members, by_name, values, each)
+
+    def _examples(self, context: Context) -> tuple[Floats, Ints, Floats, Ints, Ints]:
+        """The distinct activations; each example's row and value; those to fit to, and to steer."""
+        for step in filter(None, (self.view.selection, self.train.split, self.probe)):
+            if reason := context.read(step).reason:
+                raise Declined(reason)
+        row_of = self.view.row_of(context)
+        usable, values = row_of != LEFT_OUT, np.zeros(len(row_of))
+        if self.target is not None:
+            target = context.read(self.target).arrays
+            usable, values = usable & target["present"], target["values"][:, 0].astype(float)
+        train = self.train.members(context)
+        members = reduce(np.intersect1d, (part.members(context) for part in self.steered))
+        train, members = train[usable[train]], members[usable[members]]
+        if len(train) < 2 or (self.route and not np.ptp(values[train])):
+            raise Declined("the training part has too few kept examples, or only one value")
+        return self.view.matrix(context), row_of, values, train, members
 
     def _routes(
         self, fitted: FittedRoute, values: Floats, basis: Floats | None

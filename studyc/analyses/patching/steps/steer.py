@@ -21,7 +21,7 @@ from studyc.steps.asking import Alteration, Asked
 from .cautions import cautions_of
 from .controls import KEYS, Controls
 from .effects import figures_of
-from .shifts import STEERED, STRAIGHT, Declined, Shift, Shifts, Steering
+from .shifts import STEERED, STRAIGHT, Additions, Declined, Shift, Steering
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,7 +30,7 @@ _WRITTEN = STEERED, STRAIGHT, "random 0"
 _EXAMPLES_WRITTEN = 3
 
 
-class Steer(ModelStep):
+class RunSteering(ModelStep):
     """Its artifact has `baseline` (examples, scales, measures), and effects like it by control."""
 
     kind = "steering"
@@ -68,7 +68,7 @@ class Steer(ModelStep):
     def work(self, sizes: DataSizes) -> Work:
         steering = self.steering
         count = min(
-            steering.most or sizes.examples, sizes.examples * steering.steered.expected_share()
+            steering.most or sizes.examples, sizes.examples * steering.steered[0].expected_share()
         )
         changes = (
             len(steering.scales) * (2 + steering.random_directions) * (2 if steering.route else 1)
@@ -88,14 +88,14 @@ class Steer(ModelStep):
             disk_at_most=size, memory={"layer": 32 * examples * width, "sweep": 400_000_000}
         )
 
-    def _alterations(self, shifts: Shifts, scale: float) -> list[Alteration]:
+    def _alterations(self, shifts: Additions, scale: float) -> list[Alteration]:
         def add(shift: Shift, x: "Tensor", places: Ints) -> "Tensor":
             return x + x.new_tensor(shift(shifts.members[places], scale))
 
         return [(self.site, partial(add, shift)) for shift in shifts.by_name.values()]
 
     def _followed(
-        self, shifts: Shifts, choices: list[Choices], context: Context
+        self, shifts: Additions, choices: list[Choices], context: Context
     ) -> dict[str, tuple[Floats, Floats]]:
         """Where a value settles the answer: the probabilities of the target's and the waypoint's.
 
@@ -125,7 +125,8 @@ class Steer(ModelStep):
             target, margin = (
                 np.concatenate([0 * effects[:, :1], effects], 1) + baseline[:, None]
             ).T
-            waypoint = np.where(np.isin(passed, list(answer_of)), target - margin, np.nan)
+            is_between = np.isin(passed, list(answer_of)) & (passed != starts) & (passed != ends)
+            waypoint = np.where(is_between, target - margin, np.nan)
             found.append(np.exp([target.T, waypoint.T]))
         names = ("target_probability", "waypoint_probability")[: 1 + (route.along != "line")]
         both = np.stack(found, axis=2)  # (target and waypoint, examples, scales, 1 + controls)
@@ -133,7 +134,7 @@ class Steer(ModelStep):
             name: (each[..., 0], each[..., 1:]) for name, each in zip(names, both, strict=False)
         }
 
-    def _texts(self, shifts: Shifts, context: Context) -> Iterator[Row]:
+    def _texts(self, shifts: Additions, context: Context) -> Iterator[Row]:
         if not self.generate:
             return
         import torch
@@ -169,7 +170,7 @@ class Steer(ModelStep):
 class SteeringEffects(Step):
     kind = "steering_effects"
 
-    steps: tuple[Steer, ...]
+    steps: tuple[RunSteering, ...]
     labels: tuple[Mapping[str, Any], ...]
     fitted_at: tuple[str | None, ...]
     """For each step: where its direction was found, if that is not where it is added."""
@@ -215,7 +216,10 @@ class SteeringEffects(Step):
             before = baseline[np.isfinite(effects[:, column]), column].mean()
             row |= figures_of(means, column, before, measure)
             verdict, notes = controls.verdict(column, row, [facts])
+            if stuck := facts["n_stuck"]:
+                notes.append(f"{stuck:,} examples are left out, with no other value to move to")
             notes += cautions_of(row, "steer", None, self.fitted_at[number], self.dtypes[number])
+            row["n_unmatched"] = stuck
             yield "intervention_effects", row | {"caution": "; ".join(notes) or None}
             yield "audits", verdict | {k: facts.get(k) for k in ("relative_length", "shape_share")}
             yield from (("effect_controls", each) for each in controls.rows(column, row))
