@@ -1,54 +1,33 @@
-"""Time and peak memory of a whole `studyc run`, at some examples and at ten times as many."""
+"""Time and peak memory of a whole `studyc run`, at ten times the examples, values or sites."""
 
 import argparse
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import studyc
-from benchmarks.processes import measured_command
-from benchmarks.timing import print_setup
-
-LAYERS = [4, 8, 16, 24, 28]
+from benchmarks.measured_runs import apart, measured_run, planned_memory
+from benchmarks.planted import write_one_concept
 
 
-def measure(folder, source, tens):
-    """Every size has the same kind of examples: 1,000 problems for each of `tens` first digits."""
-    task = {
-        "examples": {"grid": {"a": f"100..{99 + 10 * tens}", "b": "0..99"}},
-        "prompt": "Output ONLY a number. {a}+{b}=",
-        "answer": "a + b",
-        "keep": "all",
-        "concepts": {"a_units": "a % 10", "b_units": "b % 10", "b_tens": "b // 10"},
-    }
-    study = {
-        "studyc": 1,
-        "name": "scaling",
-        "models": {"model": {"source": source, "layers": LAYERS}},
-        "tasks": {"addition": task},
-        "probes": {"geometry": {"type": "centroid", "claims": ["shape"]}},
-    }
-    (folder / "study.yaml").write_text(json.dumps(study))
-    seconds, peak = measured_command("run", "study.yaml", "--out", "run", folder=folder)
-    [(steps, width)] = studyc.sql(
-        folder / "run", "SELECT sum(seconds), (SELECT width FROM models) FROM timings"
-    ).rows
+def measure(title, **size):
+    with TemporaryDirectory() as name:
+        study, out = apart(write_one_concept, Path(name), **size), Path(name, "run")
+        planned, run = planned_memory(study, out), measured_run(study, out)
+        [(steps,)] = run.rows("SELECT sum(seconds) FROM timings")
     print(
-        f"{1000 * tens:>7,} examples: {seconds:.0f} s, of which steps {steps:.0f} s; "
-        f"peak {peak / 1e6:,.0f} MB; one layer is {1000 * tens * width * 4 / 1e6:.0f} MB",
+        f"{title}: {run.seconds:.1f} s of CPU time, and the steps {steps:.1f} s by the clock; "
+        f"peak {run.peak / 1e9:.2f} GB, where plan says {planned / 1e9:.2f}",
         flush=True,
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--thousands", type=int, default=2)
-    options = parser.parse_args()
-    print_setup("transformers")
-    for tens in (options.thousands, 10 * options.thousands):
-        with TemporaryDirectory() as name:
-            measure(Path(name), options.source, tens)
+    for name, default in {"examples": 12_000, "values": 30, "sites": 1, "width": 960}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    size = vars(parser.parse_args())
+    measure(", ".join(f"{name} {count:,}" for name, count in size.items()), **size)
+    for name in ("examples", "values", "sites"):
+        measure(f"ten times the {name}", **size | {name: 10 * size[name]})
 
 
 if __name__ == "__main__":

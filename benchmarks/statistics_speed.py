@@ -1,4 +1,4 @@
-"""Stage 1's rank test beside a plain NumPy loop, and the time of Stages 1 to 3 on one layer."""
+"""One layer's statistics beside an earlier revision's. Their findings must agree."""
 
 import argparse
 from functools import partial
@@ -7,65 +7,61 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import studyc
-from benchmarks.planted import write_planted_study
-from benchmarks.timing import print_setup, timed
-from studyc.analyses.centroid.methods.shuffles import null_spectra
-from studyc.core.cells import form_cell
-from studyc.planning.checking import check_study
+from benchmarks.measured_runs import apart, measured_run, planned_memory, unpack
+from benchmarks.planted import write_addition, write_one_concept
 
-PERMUTATIONS = 1000
-STAGES = ("decodability", "shape", "tier", "ownership")
-STRICT = ("strict_decodability", "strict_shape", "strict_ownership")
-
-
-def plain_null(x, codes, permutations, rng):
-    """Shuffle, sum each group with one matrix product, and take the singular values."""
-    x, codes = x[codes >= 0], codes[codes >= 0]
-    x, counts = x - x.mean(axis=0), np.bincount(codes)
-    scaled = (np.eye(len(counts)) / np.sqrt(counts * len(x))).astype(x.dtype)
-    spectra = [
-        np.linalg.svd(scaled[rng.permutation(codes)].T @ x, compute_uv=False)[:-1] ** 2
-        for _ in range(permutations)
-    ]
-    return np.array(spectra)
+STUDIES = {
+    "addition": ("51 concepts, 8,000 × 4,096", partial(write_addition, width=4096)),
+    "values": (
+        "300 values, 12,000 × 960",
+        partial(write_one_concept, examples=12_000, width=960, values=300),
+    ),
+}
+COMPARED = {
+    "verdicts": "decodable, probe_rank, shape, period, second_period, tier, tier_names, ownership, "
+    "evidence_gap, alignment, q_value",
+    "spectra": "direction, variance, null_variance",
+    "lda": "permutation_rank, accuracy_rank, agreement, full_space_cosine",
+    "marchenko_pastur": "usable, top_eigenvalue, edge_ratio",
+    "mahalanobis": "confirmed, spearman, lower_end, p_value",
+    "floors": "floor, probe_rank",
+}
 
 
-def race_rank_test(study, x, plain_permutations):
-    codings = check_study(study).datasets["addition"].concepts.values()
-    cells = [form_cell(coding.codes, np.arange(len(x)), 30) for coding in codings]
-    cells = [cell.row_codes for cell in cells if len(cell.values) > 1]
-    rng = np.random.default_rng(0)
-    ours, fast = timed(partial(null_spectra, x.astype(float), cells, PERMUTATIONS, rng))
-    theirs, plain = timed(lambda: [plain_null(x, c, plain_permutations, rng) for c in cells])
-    for mine, other in zip(fast, plain, strict=True):
-        error = 6 * mine[:, 0].std() / np.sqrt(plain_permutations)
-        assert abs(mine[:, 0].mean() - other[:, 0].mean()) < error
-    theirs *= PERMUTATIONS / plain_permutations
-    print(f"  rank test of {len(cells)} cells: {ours:.1f} s; plain NumPy {theirs:.0f} s", end="")
-    print(f" (from {plain_permutations} shuffles), {theirs / ours:.1f}×", flush=True)
+def assert_same_findings(ours, theirs):
+    for table, columns in COMPARED.items():
+        query = f"SELECT concept, {columns} FROM cells JOIN (SELECT cell, {columns} FROM {table})"
+        found, expected = (run.rows(f"{query} USING (cell) ORDER BY ALL") for run in (ours, theirs))
+        assert found, f"{table} is empty"
+        for row, other in zip(found, expected, strict=True):
+            assert all(map(_agree, row, other)), f"{table}: {row} was {other}"
+
+
+def _agree(a, b):
+    both_numbers = isinstance(a, float) and isinstance(b, float)
+    return np.isclose(a, b, rtol=1e-4, atol=0) if both_numbers else a == b
+
+
+def describe(title, run):
+    steps = run.rows("SELECT step, sum(seconds) FROM timings GROUP BY step ORDER BY 2 DESC")
+    print(f"  {title}: {run.seconds:.0f} s of CPU time, peak {run.peak / 1e9:.2f} GB")
+    print("    by the clock: " + ", ".join(f"{step} {s:.0f}" for step, s in steps if s >= 1))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--widths", type=int, nargs="+", default=[960, 4096])
-    parser.add_argument("--plain-permutations", type=int, default=50)
+    parser.add_argument("--against", default="cf769f4", help="a git revision")
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
     options = parser.parse_args()
-    print_setup("scipy")
-    for width in options.widths:
+    for title, write in map(STUDIES.get, options.studies):
         with TemporaryDirectory() as name:
-            study, x = write_planted_study(Path(name), width=width, diagnostics=True)
-            print(f"\n51 concepts, {len(x):,} × {width:,}")
-            if width == options.widths[0]:
-                race_rank_test(study, x, options.plain_permutations)
-            whole, run = timed(partial(studyc.run, study, out=Path(name, "run")))
-            query = "SELECT step, sum(seconds) FROM timings GROUP BY step ORDER BY 2 DESC"
-            seconds = dict(studyc.sql(run.folder, query).rows)
-            print("  " + ", ".join(f"{step} {s:.1f}" for step, s in seconds.items()))
-            stages, strict = (sum(seconds[step] for step in steps) for steps in (STAGES, STRICT))
-            print(f"  Stages 1 to 3: {stages:.0f} s; their strict verdicts: {strict:.0f} s")
-            print(f"  whole run with diagnostics: {whole:.0f} s")
-            print(" ", studyc.sql(run.folder, "FROM funnel").records()[0], flush=True)
+            folder = Path(name)
+            study, earlier = apart(write, folder), unpack(options.against, folder / "tree")
+            print(f"{title}: plan says {planned_memory(study, folder / 'ours') / 1e9:.2f} GB")
+            describe("this tree", ours := measured_run(study, folder / "ours"))
+            describe(options.against, theirs := measured_run(study, folder / "theirs", earlier))
+            assert_same_findings(ours, theirs)
+            print(f"  {theirs.seconds / ours.seconds:.1f}×, with the same findings", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """The data of a cell, as the stages read it."""
 
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
 import numpy as np
 
 from studyc.core.arrays import LEFT_OUT, Floats, Ints, unit_rows
@@ -9,7 +12,32 @@ from studyc.spec.fields import Setting
 from studyc.steps.concept import StoreConcept
 from studyc.steps.unembedding import Unembedding
 
+T = TypeVar("T")
+
 _ROWS_AT_ONCE = 1024
+
+
+class Layer:
+    """A view's activations, with what several steps would each compute from them."""
+
+    def __init__(self, x: Floats) -> None:
+        self.x = x
+        self._shared: dict[Hashable, Any] = {}
+        self._room = x.nbytes // 2
+
+    def share(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, kept as long as the layer is."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        found: T = self._shared[key]
+        return found
+
+    def share_if_room(self, key: Hashable, make: Callable[[], Floats]) -> Floats:
+        """The same, for arrays that together take no more than half of what the layer does."""
+        found: Floats = self._shared[key] if key in self._shared else make()
+        if key not in self._shared and found.nbytes <= self._room:
+            self._shared[key], self._room = found, self._room - found.nbytes
+        return found
 
 
 class View(Inputs):
@@ -23,8 +51,11 @@ class View(Inputs):
     def row_of(self, context: Context) -> Ints:
         return context.read(self.selection).arrays["row_of"]
 
+    def layer(self, context: Context) -> Layer:
+        return context.hold(self, lambda: Layer(self._prepare(context)))
+
     def matrix(self, context: Context) -> Floats:
-        return context.hold(self, lambda: self._prepare(context))
+        return self.layer(context).x
 
     def _prepare(self, context: Context) -> Floats:
         rows, first = np.unique(self.row_of(context), return_index=True)
@@ -63,6 +94,12 @@ class CellData(Inputs):
         """Of the positions of all of an ordered concept's values, kept or not."""
         rows = context.read(self.concept).tables["concept_values"]
         return float(np.ptp([row["position"] for row in rows]))
+
+    def coordinates(self, context: Context, cell: CellRows, probe: Step) -> Floats:
+        """The cell's centred rows in the basis of its probe. Other steps share the array."""
+        return self.view.layer(context).share_if_room(
+            (self, probe), lambda: self.project(context, cell, context.read(probe).arrays["basis"])
+        )
 
     def project(self, context: Context, cell: CellRows, onto: Floats) -> Floats:
         """The cell's centred rows times `onto`."""

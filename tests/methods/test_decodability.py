@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from studyc.analyses.centroid.methods.decodability import RankRule, fit_probes
+from studyc.analyses.centroid.methods import shuffles
+from studyc.analyses.centroid.methods.decodability import RankRule, fit_probes, probe_ranks
 from studyc.analyses.centroid.methods.shuffles import null_spectra
 from studyc.core.arrays import LEFT_OUT, unit_rows
 from studyc.core.cells import form_cell, without_directions
@@ -45,16 +46,19 @@ def mixed_cells(rng, n):
     return cells
 
 
-def test_shared_shuffles_equal_the_plain_loop():
+@pytest.mark.parametrize("width", [12, 150])
+def test_shared_shuffles_equal_the_plain_loop(width, monkeypatch):
+    monkeypatch.setattr(shuffles, "_WORKING_ROWS", 7 * 400)
+    monkeypatch.setattr(shuffles, "_WORKING_FLOATS", 3 * 33 * 1024)
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(400, 12)) * np.geomspace(0.01, 100, 12) + 1000
+    x = rng.normal(size=(400, width)) * np.geomspace(0.01, 100, width) + 1000
     cells = mixed_cells(rng, 400)
     for codes, fast in zip(
         cells, null_spectra(x, cells, 30, np.random.default_rng(7)), strict=True
     ):
-        shuffles, counts = np.random.default_rng(7), np.sort(np.bincount(codes[codes >= 0]))
+        again, counts = np.random.default_rng(7), np.sort(np.bincount(codes[codes >= 0]))
         for spectrum in fast:
-            order = shuffles.permutation(400)
+            order = again.permutation(400)
             rows = x[order[codes[order] >= 0]]
             groups = np.split(rows - rows.mean(axis=0), np.cumsum(counts)[:-1])
             stacked = np.array([np.sqrt(len(g) / len(rows)) * g.mean(axis=0) for g in groups])
@@ -68,7 +72,26 @@ def test_a_cells_null_does_not_depend_on_the_other_cells():
     together = null_spectra(x, cells, 50, np.random.default_rng(1))
     for codes, expected in zip(cells, together, strict=True):
         [alone] = null_spectra(x, [codes], 50, np.random.default_rng(1))
-        np.testing.assert_allclose(alone, expected, rtol=1e-5)
+        np.testing.assert_array_equal(alone, expected)
+
+
+@pytest.mark.parametrize("percentile", [0, 50, 99, 100])
+def test_stopping_early_changes_no_rank(percentile, monkeypatch):
+    rng, options = np.random.default_rng(0), rule(RankRule, rank_percentile=percentile)
+    x = rng.normal(size=(200, 6))
+    cells = [
+        np.digitize(share * x[:, 0] + rng.normal(size=200), [-1, 0, 1])
+        for share in np.linspace(0, 0.4, 60)
+    ]
+    expected, taken = [found.rank for found in fit_probes(x, cells, options, seed=0)], []
+
+    def counted(x, cells, count, *arguments, **options):
+        taken.append(len(cells) * count)
+        return null_spectra(x, cells, count, *arguments, **options)
+
+    monkeypatch.setattr(shuffles, "null_spectra", counted)
+    assert probe_ranks(x, cells, options, seed=0) == expected
+    assert (sum(taken) < 60 * 1000) == (percentile >= 99)
 
 
 def test_a_constant_activation_has_rank_zero():

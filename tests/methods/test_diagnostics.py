@@ -2,20 +2,26 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 from scipy import linalg, stats
 from scipy.spatial import distance
 from sklearn.covariance import ledoit_wolf, oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
-from studyc.analyses.centroid.methods.diagnostics import arrangement, discriminant
-from studyc.analyses.centroid.methods.diagnostics.covariance import covariances, estimate_covariance
+from studyc.analyses.centroid.methods.diagnostics import (
+    arrangement,
+    discriminant,
+    layer_covariance,
+    mahalanobis,
+)
+from studyc.analyses.centroid.methods.diagnostics.covariance import estimate_covariance
 from studyc.analyses.centroid.methods.diagnostics.distances import DistanceRule, check_distances
 from studyc.analyses.centroid.methods.diagnostics.periodicity import (
     PeriodicityRule,
     check_periodicity,
 )
-from studyc.analyses.centroid.methods.diagnostics.residual import ResidualRule, check_residual
+from studyc.analyses.centroid.methods.diagnostics.residual import ResidualRule, check_residuals
 from studyc.analyses.centroid.methods.diagnostics.superposition import (
     SuperpositionRule,
     overlaps,
@@ -29,12 +35,16 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_each_cells_covariance_is_numpys(rng):
+def test_each_cells_covariance_is_numpys(rng, monkeypatch):
+    monkeypatch.setattr(layer_covariance, "_ROWS_AT_ONCE", 64)
     x = rng.normal(size=(300, 6)) + 50
     cells = [np.where(rng.random(300) < share, 0, -1) for share in (1, 0.9, 0.2, 1)]
-    found = {index: matrix for members, matrix in covariances(x, cells) for index in members}
-    for index, codes in enumerate(cells):
-        np.testing.assert_allclose(found[index], np.cov(x[codes == 0].T, bias=True), atol=1e-12)
+    assert layer_covariance.by_rows(cells) == [[0, 3], [1], [2]]
+    shared = layer_covariance.LayerCovariance(x, "cpu")
+    for codes in cells:
+        found = shared.of(codes)
+        np.testing.assert_allclose(found, np.cov(x[codes == 0].T, bias=True), atol=1e-12)
+        found.zero_()  # it is the reader's own
 
 
 @pytest.mark.parametrize("width", [1, 5, 40])
@@ -43,17 +53,34 @@ def test_shrunk_covariances_are_scikit_learns(rng, estimator, width):
     rows = rng.normal(size=(25, width)) @ rng.normal(size=(width, width)) + 3
     found = estimate_covariance(rows, estimator.__name__)
     np.testing.assert_allclose(found, estimator(rows)[0], atol=1e-10)
+    np.testing.assert_allclose(estimate_covariance(rows, "sample"), np.cov(rows.T), atol=1e-10)
 
 
 @pytest.mark.parametrize(("spike", "low", "high"), [(1, 0.9, 1.05), (4, 8, 11)])
 def test_noise_sits_at_the_edge_and_a_spike_above_it(rng, spike, low, high):
     x = rng.normal(size=(1500, 100)) * np.r_[30, 30, spike, np.ones(97)]
     covariance = np.cov(x.T, bias=True)
-    found = check_residual(covariance, np.eye(100)[:, :2], 1500, rule(ResidualRule))
+    bases = [np.eye(100)[:, :2], np.eye(100)]
+    found, nothing = check_residuals(torch.tensor(covariance), bases, 1500, rule(ResidualRule))
     assert found.top_eigenvalue == pytest.approx(np.linalg.eigvalsh(covariance[2:, 2:])[-1])
     assert low < found.edge_ratio < high
     assert (found.gamma, found.usable) == (98 / 1500, True)
-    assert check_residual(covariance, np.eye(100), 1500, rule(ResidualRule)) is None
+    assert nothing is None
+
+
+@pytest.mark.parametrize(("n_rows", "loudest"), [(500, 1), (500, 1e4), (8, 1)])
+def test_residual_eigenvalues_are_the_dense_ones_alone_or_together(rng, n_rows, loudest):
+    x = rng.normal(size=(n_rows, 60)) * np.geomspace(1, loudest, 60)
+    covariance, options = torch.tensor(np.cov(x.T, bias=True)), rule(ResidualRule)
+    bases = [orthonormal(rng, 60, rank) for rank in (1, 7, 58, 59)] + [np.eye(60)[:, -20:]]
+    together = check_residuals(covariance, bases, n_rows, options)
+    for basis, found in zip(bases, together, strict=True):
+        rest = np.linalg.eigvalsh(
+            np.atleast_2d(np.cov((x @ linalg.null_space(basis.T)).T, bias=True))
+        )
+        assert found.top_eigenvalue == pytest.approx(rest[-1], rel=1e-8)
+        assert found.noise_variance == pytest.approx(rest.mean(), rel=1e-8)
+        assert check_residuals(covariance, [basis], n_rows, options) == [found]
 
 
 def test_lda_finds_scikit_learns_direction_and_confirms_the_planted_rank(rng):
@@ -76,7 +103,9 @@ def test_neighbour_accuracy_is_scikit_learns(rng):
 
 def test_the_full_space_direction_solves_the_shrunk_eigenproblem(rng):
     x, codes = planted(rng, rng.normal(size=(4, 3)), 15, noise=0.7, rank=30)
-    factor = np.linalg.cholesky(shrunk := oas(x)[0])
+    shrunk = oas(x)[0]
+    factor = discriminant.shrunk_factor(torch.tensor(np.cov(x.T, bias=True)), len(x))
+    np.testing.assert_allclose(factor, np.linalg.cholesky(shrunk), atol=1e-12)
     between = np.cov(np.array([x[codes == code].mean(axis=0) for code in codes]).T, bias=True)
     expected = linalg.eigh(between, shrunk)[1][:, -1]
     assert discriminant.full_space_cosine(x, codes, factor, expected) == pytest.approx(1)
@@ -124,14 +153,26 @@ def test_the_periodogram_reports_a_circle_and_a_helix_but_no_line(rng):
     assert not report(v / 40, v / 50, 0 * v)
 
 
-def test_mahalanobis_distances_are_scipys(rng):
-    groups = [rng.normal(size=(n, 3)) * rng.random(3) + rng.normal(size=3) for n in (20, 35, 50)]
+@pytest.mark.parametrize("estimator", ["sample", "ledoit_wolf", "oas"])
+@pytest.mark.parametrize(
+    ("width", "sizes"),
+    [(3, [20, 35, 50]), (40, [5, 9, 2, 12, 9]), (40, [4, 300, 30, 17, *range(2, 22)])],
+    ids=["many rows", "few rows", "both"],
+)
+def test_mahalanobis_distances_are_scipys(rng, estimator, width, sizes):
+    loudness = np.geomspace(1, 100, width)
+    groups = [
+        (rng.normal(size=(n, width)) * rng.random(width) + rng.normal(size=width)) * loudness
+        for n in sizes
+    ]
     expected = []
     for a, b in combinations(groups, 2):
-        pooled = ((len(a) - 1) * np.cov(a.T) + (len(b) - 1) * np.cov(b.T)) / (len(a) + len(b) - 2)
-        pooled += 0.01 * np.trace(pooled) / 3 * np.eye(3)
+        scatter = sum((len(rows) - 1) * estimate_covariance(rows, estimator) for rows in (a, b))
+        pooled = scatter / (len(a) + len(b) - 2)
+        pooled += 1e-6 * np.trace(pooled) / width * np.eye(width)
         expected.append(distance.mahalanobis(a.mean(axis=0), b.mean(axis=0), np.linalg.inv(pooled)))
-    np.testing.assert_allclose(arrangement.mahalanobis_distances(groups, "sample", 0.01), expected)
+    found = mahalanobis.mahalanobis_distances(groups, estimator, 1e-6)
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
 def test_weighted_spearman_is_spearman_of_the_repeated_items(rng):

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -16,10 +17,16 @@ _MOST_WORKERS = 16  # each holds its own temporaries
 def map_on_cores(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """`map`, in order. It reads only a few items ahead, so they need not all fit in memory."""
     cores = torch.get_num_threads()
+    if cores == 1:
+        yield from map(work, items)
+        return
     workers = min(cores, _MOST_WORKERS)
     pending: deque[Future[B]] = deque()
     try:
-        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        with (
+            threadpool_limits(1, "blas"),
+            ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,)) as pool,
+        ):
             for item in items:
                 pending.append(pool.submit(work, item))
                 if len(pending) > workers:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from studyc.core.arrays import Floats
 from studyc.core.cells import CellRows
@@ -14,11 +12,15 @@ from studyc.steps.views import CellData
 from ..methods.decodability import weighted_centroids
 from ..methods.diagnostics import discriminant
 from ..methods.diagnostics.arrangement import ArrangementRule, check_arrangement
-from ..methods.diagnostics.covariance import covariances, with_oas
 from ..methods.diagnostics.distances import DistanceRule, check_distances
 from ..methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
-from ..methods.diagnostics.residual import ResidualRule, check_residual
+from ..methods.diagnostics.residual import ResidualRule, check_residuals
 from .decodability import Decodability
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_RESIDUALS_AT_ONCE = 16  # each holds its basis and a vector for every product
 
 
 class CellDiagnostic(Step):
@@ -48,28 +50,51 @@ class CellDiagnostic(Step):
         return context.read(self.probe).arrays["basis"]
 
     def coordinates(self, cell: CellRows, context: Context) -> Floats:
-        return self.data.project(context, cell, self.basis(context))
+        return self.data.coordinates(context, cell, self.probe)
 
 
-class CheckDiscriminant(CellDiagnostic):
-    kind = "lda"
-
-    rule: discriminant.DiscriminantRule
+class CovarianceDiagnostic(CellDiagnostic):
+    """Reads its rows' covariance in the full space. A layer's cells share the work of that."""
 
     @classmethod
     def measure_all(
         cls, steps: Sequence[Self], cells: list[CellRows], context: Context
     ) -> Iterator[tuple[Step, Artifact]]:
-        x = steps[0].data.view.matrix(context)
-        for members, covariance in covariances(x, [cell.row_codes for cell in cells]):
-            shrunk = with_oas(covariance, len(cells[members[0]].rows))
-            factor = np.asarray(np.linalg.cholesky(shrunk), dtype=float)
-            for index in members:
-                yield steps[index], steps[index]._compare(cells[index], x, factor, context)
+        from ..methods.diagnostics.layer_covariance import LayerCovariance, by_rows
 
-    def _compare(self, cell: CellRows, x: Floats, factor: Floats, context: Context) -> Artifact:
-        z = self.coordinates(cell, context)
-        fit = discriminant.fit_discriminant(z, cell.codes, self.rule, seed=self.seed)
+        layer = steps[0].data.view.layer(context)
+        shared = layer.share(LayerCovariance, lambda: LayerCovariance(layer.x, context.device))
+        for members in by_rows([cell.row_codes for cell in cells]):
+            alike = {steps[index]: cells[index] for index in members}
+            yield from cls.measure_alike(alike, shared.of(cells[members[0]].row_codes), context)
+
+    @classmethod
+    def measure_alike(
+        cls, cells: dict[Self, CellRows], covariance: "Tensor", context: Context
+    ) -> Iterator[tuple[Step, Artifact]]:
+        """Of cells that have the same rows. It may overwrite their covariance."""
+        raise NotImplementedError
+
+
+class CheckDiscriminant(CovarianceDiagnostic):
+    kind = "lda"
+    version = 2
+
+    rule: discriminant.DiscriminantRule
+
+    @classmethod
+    def measure_alike(
+        cls, cells: dict[Self, CellRows], covariance: "Tensor", context: Context
+    ) -> Iterator[tuple[Step, Artifact]]:
+        factor = discriminant.shrunk_factor(covariance, len(next(iter(cells.values())).rows))
+        for step, cell in cells.items():
+            yield step, step._compare(cell, factor, context)
+
+    def _compare(self, cell: CellRows, factor: "Tensor", context: Context) -> Artifact:
+        x, z = self.data.view.matrix(context), self.coordinates(cell, context)
+        fit = discriminant.fit_discriminant(
+            z, cell.codes, self.rule, seed=self.seed, device=context.device
+        )
         leading = self.basis(context) @ fit.directions[:, 0]
         cosine = discriminant.full_space_cosine(x, cell.row_codes, factor, leading)
         summary = {
@@ -88,20 +113,23 @@ class CheckDiscriminant(CellDiagnostic):
         return Artifact(tables={"lda": [summary], "lda_directions": directions})
 
 
-class CheckResidual(CellDiagnostic):
+class CheckResidual(CovarianceDiagnostic):
     kind = "marchenko_pastur"
+    version = 2
 
     rule: ResidualRule
 
     @classmethod
-    def measure_all(
-        cls, steps: Sequence[Self], cells: list[CellRows], context: Context
+    def measure_alike(
+        cls, cells: dict[Self, CellRows], covariance: "Tensor", context: Context
     ) -> Iterator[tuple[Step, Artifact]]:
-        x = steps[0].data.view.matrix(context)
-        for members, covariance in covariances(x, [cell.row_codes for cell in cells]):
-            for step, cell in ((steps[index], cells[index]) for index in members):
-                found = check_residual(covariance, step.basis(context), len(cell.rows), step.rule)
-                yield step, _as_row("marchenko_pastur", found)
+        steps = list(cells)
+        for start in range(0, len(steps), _RESIDUALS_AT_ONCE):
+            some = steps[start : start + _RESIDUALS_AT_ONCE]
+            bases = [step.basis(context) for step in some]
+            found = check_residuals(covariance, bases, len(cells[some[0]].rows), some[0].rule)
+            for step, residual in zip(some, found, strict=True):
+                yield step, _as_row("marchenko_pastur", residual)
 
 
 class CheckDistances(CellDiagnostic):
@@ -128,12 +156,14 @@ class CheckPeriodicity(CellDiagnostic):
 
 class CheckArrangement(CellDiagnostic):
     kind = "mahalanobis"
+    version = 2
 
     rule: ArrangementRule
 
     def measure(self, cell: CellRows, context: Context) -> Artifact:
         z = self.coordinates(cell, context)
-        return _as_row("_test", check_arrangement(z, cell.codes, self.rule, seed=self.seed))
+        found = check_arrangement(z, cell.codes, self.rule, seed=self.seed, device=context.device)
+        return _as_row("_test", found)
 
 
 def _as_row(table: str, result: Any) -> Artifact:

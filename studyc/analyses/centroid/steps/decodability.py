@@ -17,6 +17,7 @@ _NULL_DIRECTIONS_KEPT = 10  # past the rank, for a figure to show where the spec
 
 class Decodability(Step):
     kind = "decodability"
+    version = 2
 
     data: CellData
     rule: RankRule

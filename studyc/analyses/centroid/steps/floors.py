@@ -10,12 +10,13 @@ from studyc.core.cells import CellRows
 from studyc.core.steps import Artifact, Context, Row, Step
 from studyc.steps.views import CellData
 
-from ..methods.decodability import RankRule, fit_probes
+from ..methods.decodability import RankRule, probe_ranks
 from .decodability import Decodability, why_untestable
 
 
 class Floors(Step):
     kind = "floors"
+    version = 2
 
     data: CellData
     probe: Decodability
@@ -43,7 +44,7 @@ class Floors(Step):
         if pending:
             first, cells = steps[0], [cell.row_codes for _, cell in pending]
             x = first.data.view.matrix(context)
-            probes = fit_probes(x, cells, first.rule, seed=first.seed, device=context.device)
-            for (row, _), probe in zip(pending, probes, strict=True):
-                row["probe_rank"] = probe.rank
+            ranks = probe_ranks(x, cells, first.rule, seed=first.seed, device=context.device)
+            for (row, _), rank in zip(pending, ranks, strict=True):
+                row["probe_rank"] = rank
         yield from ((step, Artifact(tables={"floors": rows[step]})) for step in steps)

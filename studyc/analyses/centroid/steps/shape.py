@@ -31,7 +31,7 @@ class Fitting(Inputs):
         cell = self.data.form(context)
         if (positions := self.data.values(context, cell)[1]) is None:
             return None
-        z = self.data.project(context, cell, probe.arrays["basis"])
+        z = self.data.coordinates(context, cell, self.probe)
         fit = fit_shapes(z, cell.codes, positions, self.rule, known_periods=self.known_periods)
         return fit, z, cell.codes
 

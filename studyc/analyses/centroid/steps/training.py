@@ -16,6 +16,7 @@ from .decodability import why_untestable
 
 class FitCentroids(Fitted):
     kind = "fit_centroids"
+    version = 2
 
     data: CellData
     part: Parts

@@ -7,7 +7,7 @@ import numpy as np
 
 from studyc.core.arrays import Floats, Ints, correlation, p_value, random_stream
 
-from .covariance import Estimator, estimate_covariance
+from .covariance import Estimator
 
 _FEWEST_VALUES = 4  # three values have three distances, too few to rank
 _WORKING_FLOATS = 100_000  # few enough to stay in a core's cache
@@ -36,13 +36,14 @@ class Arrangement:
 
 
 def check_arrangement(
-    z: Floats, codes: Ints, rule: ArrangementRule, *, seed: int
+    z: Floats, codes: Ints, rule: ArrangementRule, *, seed: int, device: str = "cpu"
 ) -> Arrangement | None:
     """None with too few values, or a value without spread."""
     from scipy.spatial.distance import pdist, squareform
     from scipy.stats import rankdata
 
     from ..threads import map_on_cores
+    from .mahalanobis import mahalanobis_distances
 
     groups = [z[codes == code] for code in range(codes.max() + 1)]
     least_spread = min(np.ptp(group, axis=0).max() for group in groups)
@@ -52,7 +53,7 @@ def check_arrangement(
     estimator: Estimator = "ledoit_wolf" if ratio >= rule.ledoit_wolf_ratio else "oas"
     if ratio >= rule.sample_covariance_ratio:
         estimator = "sample"
-    mahalanobis = mahalanobis_distances(groups, estimator, rule.mahalanobis_ridge)
+    mahalanobis = mahalanobis_distances(groups, estimator, rule.mahalanobis_ridge, device=device)
     euclidean = pdist(np.array([group.mean(axis=0) for group in groups]))
     ranks, other_ranks = rankdata(mahalanobis), rankdata(euclidean)
     spearman = float(correlation(ranks, other_ranks))
@@ -76,29 +77,6 @@ def check_arrangement(
     correlated = spearman >= rule.mahalanobis_correlation and lower >= rule.mahalanobis_lower_end
     p = p_value(float(square[first, second] @ centred), null)
     return Arrangement(estimator, spearman, lower, p, correlated)
-
-
-def mahalanobis_distances(groups: list[Floats], estimator: Estimator, ridge: float) -> Floats:
-    """Between each two centroids, under their pooled covariance, in the order of `pdist`."""
-    import torch
-
-    from ..threads import map_on_cores
-
-    freedom = torch.tensor([len(rows) - 1.0 for rows in groups], dtype=torch.float64)
-    scatters = torch.tensor(np.array([estimate_covariance(rows, estimator) for rows in groups]))
-    scatters *= freedom[:, None, None]
-    # The ridge is a share of the mean eigenvalue, so the pair's is the sum of its members'.
-    diagonals = scatters.diagonal(dim1=1, dim2=2)
-    diagonals += ridge * diagonals.mean(dim=1, keepdim=True)
-    centroids = torch.tensor(np.array([rows.mean(axis=0) for rows in groups]))
-
-    def to_later_values(i: int) -> Floats:
-        factors = torch.linalg.cholesky(scatters[i] + scatters[i + 1 :])
-        gaps = (centroids[i + 1 :] - centroids[i])[..., None]
-        white = torch.linalg.solve_triangular(factors, gaps, upper=False)
-        return np.asarray((white.norm(dim=(1, 2)) * (freedom[i] + freedom[i + 1 :]).sqrt()).numpy())
-
-    return np.concatenate(list(map_on_cores(to_later_values, range(len(groups) - 1))))
 
 
 def weighted_spearman(a: Floats, b: Floats) -> Callable[[Floats], Floats]:

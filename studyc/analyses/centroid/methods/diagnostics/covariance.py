@@ -1,63 +1,36 @@
-"""Covariances: shrunk ones, and those of many cells from one product over the whole layer."""
+"""Estimates of a covariance, shrunk towards a multiple of the identity or not."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
-from studyc.core.arrays import LEFT_OUT, Floats, Ints
+from studyc.core.arrays import Floats
 
 Estimator = Literal["sample", "ledoit_wolf", "oas"]
 
-_ROWS_AT_ONCE = 2048
-
 
 def estimate_covariance(rows: Floats, estimator: Estimator) -> Floats:
+    root, level = covariance_parts(rows, estimator)
+    return np.asarray(root.T @ root + level * np.eye(rows.shape[1]))
+
+
+def covariance_parts(rows: Floats, estimator: Estimator) -> tuple[Floats, float]:
+    """R and a such that the estimate is RᵀR + aI. R is as large as the rows."""
     # scikit-learn's whole estimators also invert the result, which takes most of their time.
     from sklearn.covariance import ledoit_wolf_shrinkage
 
-    covariance = np.atleast_2d(np.cov(rows, rowvar=False, bias=estimator != "sample"))
+    n_rows, width = rows.shape
+    root = (rows - rows.mean(axis=0)) / np.sqrt(n_rows - (estimator == "sample"))
+    level, shrinkage = float(np.square(root).sum()) / width, 0.0
     if estimator == "ledoit_wolf":
-        return _shrunk(covariance, ledoit_wolf_shrinkage(rows))
-    return with_oas(covariance, len(rows)) if estimator == "oas" else covariance
+        shrinkage = ledoit_wolf_shrinkage(rows)
+    elif estimator == "oas":
+        gram = root @ root.T if n_rows < width else root.T @ root
+        shrinkage = oas_shrinkage(level, float(np.square(gram).sum()) / width**2, width, n_rows)
+    return root * np.sqrt(1 - shrinkage), shrinkage * level
 
 
-def with_oas(covariance: Floats, n_rows: int) -> Floats:
-    """A covariance (over N) after oracle approximating shrinkage."""
-    width = len(covariance)
-    level, energy = np.trace(covariance) / width, np.square(covariance).mean()
+def oas_shrinkage(level: float, energy: float, width: int, n_rows: int) -> float:
+    """Oracle approximating, from a covariance's mean variance and its mean squared entry."""
     excess = (n_rows + 1) * (energy - level**2 / width)
-    return _shrunk(covariance, 1.0 if excess <= 0 else min((energy + level**2) / excess, 1.0))
-
-
-def _shrunk(covariance: Floats, shrinkage: float) -> Floats:
-    shrunk = (1 - shrinkage) * covariance
-    shrunk[np.diag_indices_from(shrunk)] += shrinkage * np.trace(covariance) / len(covariance)
-    return shrunk
-
-
-def covariances(x: Floats, cells: Sequence[Ints]) -> Iterator[tuple[list[int], Floats]]:
-    """Each distinct covariance (over N), with the indices of the cells whose rows it is of."""
-    by_rows: dict[bytes, list[int]] = defaultdict(list)
-    for index, codes in enumerate(cells):
-        by_rows[(codes != LEFT_OUT).tobytes()].append(index)
-    centre = x.mean(axis=0)
-
-    def moments(rows: Ints) -> tuple[Floats, Floats]:
-        first, second = np.zeros(x.shape[1]), np.zeros((x.shape[1], x.shape[1]))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            block = x[rows[start : start + _ROWS_AT_ONCE]] - centre
-            first += block.sum(axis=0)
-            second += block.T @ block
-        return first, second
-
-    whole = moments(np.arange(len(x)))
-    for members in by_rows.values():
-        kept = cells[members[0]] != LEFT_OUT
-        if kept.mean() > 0.5:
-            first, second = map(np.subtract, whole, moments(np.flatnonzero(~kept)))
-        else:
-            first, second = moments(np.flatnonzero(kept))
-        mean = first / kept.sum()
-        yield members, second / kept.sum() - np.outer(mean, mean)
+    return 1.0 if excess <= 0 else min((energy + level**2) / excess, 1.0)

@@ -1,13 +1,17 @@
 """Linear discriminant analysis inside the probe subspace, and again in the full space."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from studyc.core.arrays import Floats, Ints, random_stream
 
 from ..decodability import leading_rank, weighted_centroids
-from .covariance import estimate_covariance
+from .covariance import estimate_covariance, oas_shrinkage
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,9 @@ class Discriminant:
     shrunk: bool
 
 
-def fit_discriminant(z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: int) -> Discriminant:
+def fit_discriminant(
+    z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: int, device: str = "cpu"
+) -> Discriminant:
     """Shuffling values leaves the total scatter as it is, so this is Stage 1 on whitened rows."""
     from ..shuffles import null_spectra
 
@@ -51,9 +57,8 @@ def fit_discriminant(z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: in
 
     _, centroids, weights = weighted_centroids(white, codes)
     _, strengths, rotation = np.linalg.svd(weights * centroids, full_matrices=False)
-    [shuffled] = null_spectra(
-        white, [codes], rule.lda_permutations, random_stream(seed, "discriminant")
-    )
+    rng = random_stream(seed, "discriminant")
+    [shuffled] = null_spectra(white, [codes], rule.lda_permutations, rng, device=device)
     null = np.percentile(shuffled, rule.rank_percentile, axis=0)
 
     sample = random_stream(seed, "neighbours").permutation(n_rows)[: rule.lda_examples]
@@ -88,17 +93,32 @@ def neighbour_accuracy(points: Floats, codes: Ints, folds: int) -> Floats:
     return np.array(list(map_on_cores(accuracy_in, range(min(folds, len(points))))))
 
 
-def full_space_cosine(x: Floats, codes: Ints, factor: Floats, direction: Floats) -> float:
+def shrunk_factor(covariance: "Tensor", n_rows: int) -> "Tensor":
+    """The Cholesky factor of a covariance (over N), which is first shrunk in place by OAS."""
+    from torch.linalg import cholesky
+
+    level, entries = float(covariance.diagonal().mean()), covariance.reshape(-1)
+    energy = float(entries @ entries) / len(entries)
+    shrinkage = oas_shrinkage(level, energy, len(covariance), n_rows)
+    covariance.mul_(1 - shrinkage).diagonal().add_(shrinkage * level)
+    factor: Tensor = cholesky(covariance.mT)  # LAPACK's order, which copies faster
+    return factor
+
+
+def full_space_cosine(x: Floats, codes: Ints, factor: "Tensor", direction: Floats) -> float:
     """|cos| between `direction` and the leading discriminant of the full space.
 
     `factor` is the Cholesky factor of the rows' total covariance.
     """
-    from scipy.linalg import solve_triangular
+    from torch.linalg import solve_triangular
+
+    from ..tensors import double, product, to_numpy
 
     _, centroids, weights = weighted_centroids(x, codes)
-    white = solve_triangular(factor, (weights * centroids).T, lower=True, check_finite=False)
-    leading = white @ np.linalg.eigh(white.T @ white).eigenvectors[:, -1]
-    full = solve_triangular(factor, leading, lower=True, trans="T", check_finite=False)
+    white = solve_triangular(factor, double(weights * centroids, factor.device).mT, upper=False)
+    mixture = np.linalg.eigh(to_numpy(product(white.mT, white))).eigenvectors[:, -1:]
+    leading = white @ double(mixture, factor.device)
+    full = to_numpy(solve_triangular(factor.mT, leading, upper=True))[:, 0]
     return float(abs(full @ direction) / (np.linalg.norm(full) * np.linalg.norm(direction)))
 
 

@@ -92,19 +92,23 @@ class _Part:
 
 
 def regress(
-    seen: Observations, design: DesignMatrices, rng: np.random.Generator
+    seen: Observations, design: DesignMatrices, rng: np.random.Generator, device: str = "cpu"
 ) -> Regression | None:
     """None if the units are too few to tell the concept's variance from noise."""
+    import torch
+
+    from ..tensors import double, product, single, to_numpy
+
     both = np.hstack(
         [design.related, design.unique, np.full((len(seen.x), 1), len(seen.x) ** -0.5)]
     )
-    fitted = both.T @ seen.x
+    fitted = to_numpy(product(double(both, device).mT, double(seen.x, device)))
     block_of = (seen.ranks_within_values(rng) % _BLOCKS)[seen.units]
     blocks = [np.flatnonzero(block_of == block) for block in range(block_of.max() + 1)]
     # The mean goes first, so that single precision loses nothing to it.
-    mean, effects = seen.x.mean(axis=0), fitted[:-1].astype(np.float32)
+    mean, effects = seen.x.mean(axis=0), single(fitted[:-1], device)
     residuals = [
-        (seen.x[rows] - mean).astype(np.float32) - both[rows, :-1].astype(np.float32) @ effects
+        single(seen.x[rows] - mean, device) - product(single(both[rows, :-1], device), effects)
         for rows in blocks
     ]
 
@@ -116,12 +120,11 @@ def regress(
         totals = (basis.T @ both) @ fitted
         linear, gram = np.zeros(len(blocks)), np.zeros((len(blocks), len(blocks)))
         for start in range(0, len(totals), _COLUMNS_AT_ONCE):
-            some = basis[:, start : start + _COLUMNS_AT_ONCE].astype(np.float32)
-            scores = np.stack(
-                [(some[r].T @ e).ravel() for r, e in zip(blocks, residuals, strict=True)]
-            )
-            linear += scores @ totals[start : start + _COLUMNS_AT_ONCE].ravel() / np.sqrt(left)
-            gram += scores @ scores.T / left
+            some = slice(start, start + _COLUMNS_AT_ONCE)
+            columns = (single(basis[rows, some], device).mT for rows in blocks)
+            scores = torch.stack(list(map(product, columns, residuals))).flatten(1)
+            linear += to_numpy(scores) @ totals[some].ravel() / np.sqrt(left)
+            gram += to_numpy(product(scores, scores.mT)) / left
         noise = float(np.trace(gram))
         return _Part(float(np.square(totals).sum()), noise, linear, gram - np.diag(np.diag(gram)))
 

@@ -47,6 +47,8 @@ class RegressionStep(Step):
 
 class StrictOwnership(RegressionStep):
     kind = "strict_ownership"
+    version = 2
+
     rule: StrictOwnershipRule
 
     def compute(self, context: Context) -> Artifact:
@@ -68,7 +70,8 @@ class StrictOwnership(RegressionStep):
         if isinstance(design, str):
             return {}, "undetermined", design
         seen, row = self.data.observe(cell, context), {"removed_rank": design.related.shape[1]}
-        if (found := regress(seen, design, random_stream(self.seed, "blocks"))) is None:
+        found = regress(seen, design, random_stream(self.seed, "blocks"), context.device)
+        if found is None:
             return row, "undetermined", "its variance cannot be told from the noise of so few units"
         tail, theirs = (1 - self.rule.interval_level) / 2, found.related_unique
         shares = {

@@ -1,0 +1,33 @@
+"""Takes arrays to the device that works on them, and back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from studyc.core.arrays import Floats
+
+
+def single(array: NDArray[Any], device: str | torch.device) -> Tensor:
+    return torch.from_numpy(np.asarray(array, dtype=np.float32)).to(device)
+
+
+def double(array: NDArray[Any], device: str | torch.device) -> Tensor:
+    """MPS has no float64, so work that needs it stays on the CPU there."""
+    place = "cpu" if torch.device(device).type == "mps" else device
+    return torch.from_numpy(np.asarray(array, dtype=np.float64)).to(place)
+
+
+def indices(array: NDArray[Any], device: str | torch.device) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array, dtype=np.int64)).to(device)
+
+
+def to_numpy(tensor: Tensor) -> Floats:
+    return np.asarray(tensor.cpu().numpy(), dtype=np.float64)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. NumPy's kernel does half the work where one is the other's transpose."""
+    return torch.from_numpy(left.numpy() @ right.numpy()) if left.is_cpu else left @ right
