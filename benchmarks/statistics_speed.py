@@ -45,7 +45,10 @@ def _agree(a, b):
 def describe(title, run):
     steps = run.rows("SELECT step, sum(seconds) FROM timings GROUP BY step ORDER BY 2 DESC")
     print(f"  {title}: {run.seconds:.0f} s of CPU time, peak {run.peak / 1e9:.2f} GB")
-    print("    by the clock: " + ", ".join(f"{step} {s:.0f}" for step, s in steps if s >= 1))
+    print(
+        "    by the clock: " + ", ".join(f"{step} {s:.0f}" for step, s in steps if s >= 1),
+        flush=True,
+    )
 
 
 def main():
@@ -58,8 +61,8 @@ def main():
             folder = Path(name)
             study, earlier = apart(write, folder), unpack(options.against, folder / "tree")
             print(f"{title}: plan says {planned_memory(study, folder / 'ours') / 1e9:.2f} GB")
-            describe("this tree", ours := measured_run(study, folder / "ours"))
             describe(options.against, theirs := measured_run(study, folder / "theirs", earlier))
+            describe("this tree", ours := measured_run(study, folder / "ours"))
             assert_same_findings(ours, theirs)
             print(f"  {theirs.seconds / ours.seconds:.1f}×, with the same findings", flush=True)
 

@@ -1,11 +1,13 @@
 """Sums shuffled rows in runs of the groups' sizes, for many cells from one pass over the rows.
 
 A run's sum is a difference of running sums, so one shuffle of the rows serves every cell. A cell
-that leaves rows out cuts where enough of its own rows have passed, and subtracts the others.
+that leaves rows out cuts where enough of its own rows have passed, and subtracts the others. If
+those are most, it sums its own rows instead.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -28,9 +30,15 @@ class Grouping:
     kept: NDArray[np.bool_]
     counts: Ints
 
+    @cached_property
+    def is_sparse(self) -> bool:
+        return bool(self.kept.mean() < 0.5)
+
     def cuts(self, orders: Ints) -> Ints:
         """Where each group ends in each shuffle of all rows, (shuffles, K)."""
         ends = np.cumsum(self.counts)
+        if self.is_sparse:  # it takes nothing from the running sums
+            return np.zeros((len(orders), len(ends)), dtype=np.int64)
         if self.kept.all():
             return np.broadcast_to(ends, (len(orders), len(ends)))
         places = np.flatnonzero(self.kept[orders]).reshape(len(orders), -1)
@@ -46,7 +54,7 @@ class Runs:
         cuts = [grouping.cuts(orders) for grouping in groupings]
         self._shape = len(orders), sum(own.shape[1] for own in cuts), -1
         self._pieces, self._differences = _pieces_and_differences(orders, cuts, device)
-        self._left_out = _left_out(groupings, orders, cuts, device)
+        self._corrections = _corrections(groupings, orders, cuts, device)
 
     def sums(self, rows: Tensor) -> Tensor:
         """(shuffles, the groups of all groupings, columns)."""
@@ -54,8 +62,8 @@ class Runs:
         if self._differences:
             _accumulate(sums.view(self._shape[0], -1, _BLOCK, rows.shape[1]))
             sums = self._differences.sums(sums)
-        if self._left_out:
-            sums -= self._left_out.sums(rows)
+        if self._corrections:
+            sums += self._corrections.sums(rows)
         return sums.view(self._shape)
 
 
@@ -68,10 +76,10 @@ class _Bags:
     signs: Tensor | None = None
 
     @classmethod
-    def of(cls, picks: Ints, ends: Ints, device: str) -> "_Bags":
+    def of(cls, picks: Ints, ends: Ints, device: str, signs: Tensor | None = None) -> "_Bags":
         """Each line of `picks` is cut at its own `ends`, the last of which is its very end."""
         starts = np.append(0, ends + picks.shape[1] * np.arange(len(picks))[:, None])[:-1]
-        return cls(indices(picks.ravel(), device), indices(starts, device))
+        return cls(indices(picks.ravel(), device), indices(starts, device), signs)
 
     def sums(self, rows: Tensor) -> Tensor:
         return embedding_bag(
@@ -83,11 +91,11 @@ def _pieces_and_differences(
     orders: Ints, cuts: list[Ints], device: str
 ) -> tuple[_Bags, _Bags | None]:
     """The rows between any two cuts, and the two running sums of those that bound each run."""
-    if len(cuts) == 1:
+    if len(cuts) == 1 and cuts[0].any():
         return _Bags.of(orders, cuts[0], device), None
     every = np.concatenate(cuts, axis=1)
     begins = np.concatenate([np.pad(own[:, :-1], ((0, 0), (1, 0))) for own in cuts], axis=1)
-    distinct = [np.union1d(line, 0) for line in every]
+    distinct = [np.union1d(line, [0, orders.shape[1]]) for line in every]
     length = -(-max(map(len, distinct)) // _BLOCK) * _BLOCK
     ends = np.array([np.pad(line, (0, length - len(line)), "edge") for line in distinct])
     bounds = np.stack([every, begins], axis=-1)
@@ -100,19 +108,23 @@ def _pieces_and_differences(
     return _Bags.of(orders, ends, device), differences
 
 
-def _left_out(
+def _corrections(
     groupings: Sequence[Grouping], orders: Ints, cuts: list[Ints], device: str
 ) -> _Bags | None:
-    """The rows within each run that its cell leaves out."""
+    """What each run lacks: less the rows that its cell leaves out, or a sparse cell's own."""
     if all(grouping.kept.all() for grouping in groupings):
         return None
-    picks, ends, before = [], [], 0
+    picks, ends, signs, before = [], [], [], 0
     for grouping, own in zip(groupings, cuts, strict=True):
-        others = orders[:, :0] if grouping.kept.all() else orders[~grouping.kept[orders]]
-        picks.append(others.reshape(len(orders), -1))
-        ends.append(before + own - np.cumsum(grouping.counts))
+        taken, sign = (grouping.kept, 1) if grouping.is_sparse else (~grouping.kept, -1)
+        rows = orders[taken[orders]] if taken.any() else orders[:, :0]
+        picks.append(rows.reshape(len(orders), -1))
+        signs.append(np.full(picks[-1].shape, sign))
+        ends.append(before + sign * (np.cumsum(grouping.counts) - own))
         before += picks[-1].shape[1]
-    return _Bags.of(np.hstack(picks), np.hstack(ends), device)
+    return _Bags.of(
+        np.hstack(picks), np.hstack(ends), device, single(np.hstack(signs).ravel(), device)
+    )
 
 
 def _accumulate(blocks: Tensor) -> None:

@@ -4,7 +4,7 @@ Shuffling a cell's values is the same as shuffling its rows and cutting them int
 groups' sizes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from .threads import map_on_cores
 
 _WORKING_FLOATS = 32_000_000  # the centroids that a core holds at once
 _WORKING_ROWS = 400_000  # the shuffled rows that it is handed
+_PADDING = 16  # rows that lie a power of two apart push each other out of the cache
 _STRIP = 64  # columns; so few stay in a core's cache from one shuffle to the next
 
 
@@ -32,17 +33,30 @@ def null_spectra(
     advance: Callable[[float], None] = lambda _: None,
 ) -> list[Floats]:
     """For each cell, the squared singular values under each shuffle, (shuffles, min(K - 1, d))."""
+    shuffles = shuffled_orders(len(x), permutations, rng)
+    return spectra_under(x, cells, shuffles, device, lambda done: advance(done / permutations))
+
+
+def shuffled_orders(n_rows: int, count: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Some at a time, as (shuffles, rows)."""
+    at_once = max(1, _WORKING_ROWS // n_rows)
+    for done in range(0, count, at_once):
+        yield np.stack([rng.permutation(n_rows) for _ in range(min(at_once, count - done))])
+
+
+def spectra_under(
+    x: Floats,
+    cells: Sequence[Ints],
+    shuffles: Iterable[Ints],
+    device: str,
+    advance: Callable[[int], None] = lambda _: None,
+) -> list[Floats]:
+    """`null_spectra` for shuffles that are given."""
     groupings, index_of = _distinct_groupings(cells)
-    layer = _Layer(x, groupings, device)
-    at_once = max(1, _WORKING_ROWS // len(x))
-    shuffles = (
-        np.stack([rng.permutation(len(x)) for _ in range(min(at_once, permutations - done))])
-        for done in range(0, permutations, at_once)
-    )
     parts = []
-    for part in map_on_cores(layer.spectra, shuffles):
+    for part in map_on_cores(_Layer(x, groupings, device).spectra, shuffles):
         parts.append(part)
-        advance(len(part[0]) / permutations)
+        advance(len(part[0]))
     joined = [np.concatenate(found) for found in zip(*parts, strict=True)]
     return [joined[index] for index in index_of]
 
@@ -80,9 +94,9 @@ class _Layer:
 
     def spectra(self, orders: Ints) -> list[Floats]:
         """Of each grouping, under each of these orders of the rows."""
-        shape = sum(self.sizes), self.width
-        at_once = min(len(orders), max(1, _WORKING_FLOATS // (shape[0] * max(shape[1], 1024))))
-        room, parts = torch.empty(at_once, *shape, dtype=torch.float32, device=self.device), []
+        groups, parts = sum(self.sizes), []
+        at_once = min(len(orders), max(1, _WORKING_FLOATS // (groups * self.width)))
+        room = self.weights.new_empty(at_once, groups, self.width + _PADDING)[..., : self.width]
         for start in range(0, len(orders), at_once):
             some = orders[start : start + at_once]
             runs, centroids = Runs(self.groupings, some, self.device), room[: len(some)]

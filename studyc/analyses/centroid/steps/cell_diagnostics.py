@@ -20,7 +20,7 @@ from .decodability import Decodability
 if TYPE_CHECKING:
     from torch import Tensor
 
-_RESIDUALS_AT_ONCE = 16  # each holds its basis and a vector for every product
+_RESIDUALS_AT_ONCE = 48  # each holds its basis and a vector for every product
 
 
 class CellDiagnostic(Step):

@@ -1,17 +1,22 @@
 """Linear discriminant analysis inside the probe subspace, and again in the full space."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyc.core.arrays import Floats, Ints, random_stream
+from studyc.core.arrays import Floats, Floats32, Ints, random_stream
 
 from ..decodability import leading_rank, weighted_centroids
 from .covariance import estimate_covariance, oas_shrinkage
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_MOST_KEPT_ROWS = 10_000_000  # of the shuffles that are kept for the next cell
+_QUERIES_AT_ONCE = 50  # so that their distances stay in a core's cache
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def fit_discriminant(
     z: Floats, codes: Ints, rule: DiscriminantRule, *, seed: int, device: str = "cpu"
 ) -> Discriminant:
     """Shuffling values leaves the total scatter as it is, so this is Stage 1 on whitened rows."""
-    from ..shuffles import null_spectra
+    from ..shuffles import spectra_under
 
     n_rows, rank = z.shape
     if shrunk := n_rows / rank < rule.lda_shrinkage_ratio:
@@ -57,8 +62,8 @@ def fit_discriminant(
 
     _, centroids, weights = weighted_centroids(white, codes)
     _, strengths, rotation = np.linalg.svd(weights * centroids, full_matrices=False)
-    rng = random_stream(seed, "discriminant")
-    [shuffled] = null_spectra(white, [codes], rule.lda_permutations, rng, device=device)
+    draw = _kept_shuffles if n_rows * rule.lda_permutations <= _MOST_KEPT_ROWS else _shuffles
+    [shuffled] = spectra_under(white, [codes], draw(n_rows, rule.lda_permutations, seed), device)
     null = np.percentile(shuffled, rule.rank_percentile, axis=0)
 
     sample = random_stream(seed, "neighbours").permutation(n_rows)[: rule.lda_examples]
@@ -76,32 +81,50 @@ def fit_discriminant(
     )
 
 
+def _shuffles(n_rows: int, count: int, seed: int) -> Iterable[Ints]:
+    from ..shuffles import shuffled_orders
+
+    return shuffled_orders(n_rows, count, random_stream(seed, "discriminant"))
+
+
+@lru_cache(maxsize=1)
+def _kept_shuffles(n_rows: int, count: int, seed: int) -> Iterable[Ints]:
+    """Most cells of a layer have as many rows as the last, and so the same shuffles."""
+    return list(_shuffles(n_rows, count, seed))
+
+
 def neighbour_accuracy(points: Floats, codes: Ints, folds: int) -> Floats:
     """By fold and by number of leading coordinates, (folds, r). Row i is in fold i % folds."""
     from ..threads import map_on_cores
 
-    def accuracy_in(fold: int) -> list[float]:
+    def accuracy_in(fold: int) -> Floats:
         held = np.arange(len(points)) % folds == fold
         queries, known = (points[rows].T.astype(np.float32, order="C") for rows in (held, ~held))
-        distances = np.zeros((queries.shape[1], known.shape[1]), dtype=np.float32)
-        step, accuracy = np.empty_like(distances), []
-        for query, other in zip(queries, known, strict=True):
-            distances += np.square(np.subtract.outer(query, other, out=step), out=step)
-            accuracy.append((codes[~held][distances.argmin(axis=1)] == codes[held]).mean())
-        return accuracy
+        parts = np.array_split(queries, 1 + queries.shape[1] // _QUERIES_AT_ONCE, axis=1)
+        nearest = np.hstack([list(_nearest(part, known)) for part in parts])
+        return np.asarray((codes[~held][nearest] == codes[held]).mean(axis=1))
 
     return np.array(list(map_on_cores(accuracy_in, range(min(folds, len(points))))))
 
 
+def _nearest(queries: Floats32, known: Floats32) -> Iterator[Ints]:
+    """Each query's neighbour along the first 1, 2, ... coordinates. Both are (r, points)."""
+    distances = np.zeros((queries.shape[1], known.shape[1]), dtype=np.float32)
+    step = np.empty_like(distances)
+    for query, other in zip(queries, known, strict=True):
+        distances += np.square(np.subtract.outer(query, other, out=step), out=step)
+        yield distances.argmin(axis=1)
+
+
 def shrunk_factor(covariance: "Tensor", n_rows: int) -> "Tensor":
-    """The Cholesky factor of a covariance (over N), which is first shrunk in place by OAS."""
+    """The Cholesky factor of a covariance (over N) that is shrunk by OAS, in its own place."""
     from torch.linalg import cholesky
 
     level, entries = float(covariance.diagonal().mean()), covariance.reshape(-1)
     energy = float(entries @ entries) / len(entries)
     shrinkage = oas_shrinkage(level, energy, len(covariance), n_rows)
     covariance.mul_(1 - shrinkage).diagonal().add_(shrinkage * level)
-    factor: Tensor = cholesky(covariance.mT)  # LAPACK's order, which copies faster
+    factor: Tensor = cholesky(covariance.mT, out=covariance.mT)  # LAPACK's order, so no copy
     return factor
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from studyc.core.arrays import Floats
 
-from ..tensors import double, to_numpy
+from ..tensors import double, product, to_numpy
 from ..threads import map_on_cores
 from .covariance import Estimator, covariance_parts
 
@@ -100,14 +100,16 @@ def _in_full(earlier: list[_Spread], later: _Spread) -> list[Tensor]:
 
 def _in_their_span(earlier: list[_Spread], later: _Spread) -> list[Tensor]:
     """The same. The earlier value's axes are eliminated first, which takes no factoring."""
-    squared = []
+    every_axis, squared = later.axes.flatten(0, 1), []
     for one in earlier:
         gaps, level = later.centroid - one.centroid, one.level + later.level
         scales = (one.variances + level).rsqrt()
         along = gaps @ one.axes.mT * scales
-        overlap = later.axes @ one.axes.mT * scales[:, None]
-        rest = (later.axes @ gaps[..., None] - overlap @ along[..., None])[..., 0]
-        complement = torch.diag_embed(later.variances + level) - overlap @ overlap.mT
+        overlap = product(every_axis, one.axes.mT).view(*later.variances.shape, -1)
+        overlap *= scales[:, None]
+        rest = (gaps[:, None] @ later.axes.mT - along[:, None] @ overlap.mT)[:, 0]
+        complement = torch.diag_embed(later.variances + level)
+        complement.baddbmm_(overlap, overlap.mT, alpha=-1)
         spanned = along.square().sum(dim=1) + _quadratic_form(complement, rest)
         squared.append((gaps.square().sum(dim=1) - spanned).clamp(min=0) / level[:, 0])
     return squared

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyc.core.arrays import Floats, Ints
+from studyc.core.arrays import Floats, Ints, group_sums
 
 from .units import Observations
 
@@ -35,13 +35,25 @@ class DesignMatrices:
     """What the concept adds to the related concepts."""
     related_unique: Floats
     """What they add to the concept."""
+    groupings: list[Ints]
+    """The rows' values under the concept and each related one, numbered from 0."""
 
     @classmethod
     def of(cls, codes: Ints, related: Sequence[Ints]) -> "DesignMatrices":
         own = _basis(_indicators(codes))
         others = _basis(np.hstack([own[:, :0], *map(_indicators, related)]))
         overlap = others.T @ own
-        return cls(own, others, _basis(own - others @ overlap), _basis(others - own @ overlap.T))
+        unique, related_unique = _basis(own - others @ overlap), _basis(others - own @ overlap.T)
+        groupings = [np.unique(each, return_inverse=True)[1] for each in (codes, *related)]
+        return cls(own, others, unique, related_unique, groupings)
+
+    def along(self, whole: Floats, x: Floats) -> Floats:
+        """`whole.T @ x`, for a basis of all that the values span: it follows from their sums."""
+        of_whole, of_x = (
+            np.vstack([group_sums(rows, each, each.max() + 1) for each in self.groupings])
+            for rows in (whole, x)
+        )
+        return np.asarray(np.linalg.pinv(of_whole) @ of_x)
 
     def added_by(self, codes: Ints) -> Floats:
         """What other values would add to the related concepts."""
@@ -97,12 +109,12 @@ def regress(
     """None if the units are too few to tell the concept's variance from noise."""
     import torch
 
-    from ..tensors import double, product, single, to_numpy
+    from ..tensors import product, single, to_numpy
 
     both = np.hstack(
         [design.related, design.unique, np.full((len(seen.x), 1), len(seen.x) ** -0.5)]
     )
-    fitted = to_numpy(product(double(both, device).mT, double(seen.x, device)))
+    fitted = design.along(both, seen.x)
     block_of = (seen.ranks_within_values(rng) % _BLOCKS)[seen.units]
     blocks = [np.flatnonzero(block_of == block) for block in range(block_of.max() + 1)]
     # The mean goes first, so that single precision loses nothing to it.
@@ -123,7 +135,7 @@ def regress(
             some = slice(start, start + _COLUMNS_AT_ONCE)
             columns = (single(basis[rows, some], device).mT for rows in blocks)
             scores = torch.stack(list(map(product, columns, residuals))).flatten(1)
-            linear += to_numpy(scores) @ totals[some].ravel() / np.sqrt(left)
+            linear += to_numpy(scores @ single(totals[some].ravel(), device)) / np.sqrt(left)
             gram += to_numpy(product(scores, scores.mT)) / left
         noise = float(np.trace(gram))
         return _Part(float(np.square(totals).sum()), noise, linear, gram - np.diag(np.diag(gram)))
