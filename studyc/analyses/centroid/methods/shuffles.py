@@ -14,7 +14,7 @@ from torch import Tensor
 from studyc.core.arrays import LEFT_OUT, Floats, Ints
 
 from .runs import Grouping, Runs
-from .tensors import product, single, to_numpy
+from .tensors import product, room, single, to_numpy
 from .threads import map_on_cores
 
 _WORKING_FLOATS = 32_000_000  # the centroids that a core holds at once
@@ -96,10 +96,10 @@ class _Layer:
         """Of each grouping, under each of these orders of the rows."""
         groups, parts = sum(self.sizes), []
         at_once = min(len(orders), max(1, _WORKING_FLOATS // (groups * self.width)))
-        room = self.weights.new_empty(at_once, groups, self.width + _PADDING)[..., : self.width]
+        reused = room((at_once, groups, self.width + _PADDING), self.device)[..., : self.width]
         for start in range(0, len(orders), at_once):
             some = orders[start : start + at_once]
-            runs, centroids = Runs(self.groupings, some, self.device), room[: len(some)]
+            runs, centroids = Runs(self.groupings, some, self.device), reused[: len(some)]
             for columns, rows, offsets in self.strips:
                 torch.addcmul(offsets, runs.sums(rows), self.weights, out=centroids[..., columns])
             parts.append([_spectrum(own) for own in torch.split(centroids, self.sizes, dim=1)])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from studyc.core.arrays import Floats
 from studyc.core.cells import CellRows
-from studyc.core.steps import Artifact, Context, Step
+from studyc.core.steps import Artifact, Context, Cost, Step
 from studyc.steps.views import CellData
 
 from ..methods.decodability import weighted_centroids
@@ -15,6 +15,7 @@ from ..methods.diagnostics.arrangement import ArrangementRule, check_arrangement
 from ..methods.diagnostics.distances import DistanceRule, check_distances
 from ..methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
 from ..methods.diagnostics.residual import ResidualRule, check_residuals
+from . import memory
 from .decodability import Decodability
 
 if TYPE_CHECKING:
@@ -74,6 +75,10 @@ class CovarianceDiagnostic(CellDiagnostic):
     ) -> Iterator[tuple[Step, Artifact]]:
         """Of cells that have the same rows. It may overwrite their covariance."""
         raise NotImplementedError
+
+    def cost(self, examples: int, width: int) -> Cost:
+        held = memory.of_coordinates(self.data, examples, width)
+        return Cost(memory=held | memory.of_covariances(width))
 
 
 class CheckDiscriminant(CovarianceDiagnostic):
@@ -164,6 +169,10 @@ class CheckArrangement(CellDiagnostic):
         z = self.coordinates(cell, context)
         found = check_arrangement(z, cell.codes, self.rule, seed=self.seed, device=context.device)
         return _as_row("_test", found)
+
+    def cost(self, examples: int, width: int) -> Cost:
+        pairs: memory.Parts = {"pairs": 100 * memory.most_values(self.data, examples) ** 2}
+        return Cost(memory=memory.of_coordinates(self.data, examples, width) | pairs)
 
 
 def _as_row(table: str, result: Any) -> Artifact:

@@ -11,6 +11,7 @@ from studyc.core.steps import Artifact, Context, Cost, Row, Step
 from studyc.steps.views import CellData
 
 from ..methods.decodability import CentroidSubspace, RankRule, fit_probes
+from . import memory
 
 _NULL_DIRECTIONS_KEPT = 10  # past the rank, for a figure to show where the spectrum sinks
 
@@ -49,10 +50,8 @@ class Decodability(Step):
     def cost(self, examples: int, width: int) -> Cost:
         codes = self.data.concept.coding.codes
         values = np.sum(np.bincount(codes[codes != LEFT_OUT]) >= self.data.min_examples_per_value)
-        # The basis is cached and exported. The layer is held in float64, with its working copies
-        # and the diagnostics' covariances.
-        memory = 20 * examples * width + 6 * 8 * width**2
-        return Cost(disk_at_most=2 * 8 * width * min(int(values), width), memory={"layer": memory})
+        disk = 2 * 8 * width * min(int(values), width)  # the basis is cached and exported
+        return Cost(disk_at_most=disk, memory=memory.of_rank_test(self.data, examples, width))
 
 
 def why_untestable(data: CellData, cell: CellRows, context: Context) -> str | None:

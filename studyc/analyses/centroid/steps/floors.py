@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from studyc.core.cells import CellRows
-from studyc.core.steps import Artifact, Context, Row, Step
+from studyc.core.steps import Artifact, Context, Cost, Row, Step
 from studyc.steps.views import CellData
 
 from ..methods.decodability import RankRule, probe_ranks
+from . import memory
 from .decodability import Decodability, why_untestable
 
 
@@ -48,3 +49,6 @@ class Floors(Step):
             for (row, _), rank in zip(pending, ranks, strict=True):
                 row["probe_rank"] = rank
         yield from ((step, Artifact(tables={"floors": rows[step]})) for step in steps)
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(memory=memory.of_rank_test(self.data, examples, width))

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from studyc.core.arrays import Floats, Ints, leading_axes, log_mean_exp
-from studyc.core.steps import Artifact, Context, Inputs, Row, Step
+from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
 from studyc.steps.views import CellData
 
 from ..methods import shapes
 from ..methods.selection import BarRule, Comparison, FitRule, ShapeFit, fit_shapes
+from . import memory
 from .decodability import Decodability
 
 NO_ORDER = "text has no shape without an `order`"
@@ -74,6 +75,9 @@ class FitShapes(Step):
         }
         tables = {"shape_fits": [summary], "curves": curve_rows(comparison, shape)}
         return Artifact({"manifold": manifold}, tables | _evidence(comparison), reason)
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(memory=memory.of_coordinates(self.fitting.data, examples, width))
 
 
 def period_columns(periods: Iterable[float]) -> Row:

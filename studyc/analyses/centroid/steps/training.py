@@ -11,6 +11,7 @@ from studyc.steps.splits import Parts
 from studyc.steps.views import CellData
 
 from ..methods.decodability import RankRule, fit_probes
+from . import memory
 from .decodability import why_untestable
 
 
@@ -39,4 +40,4 @@ class FitCentroids(Fitted):
         return Subspace(context.read(self).arrays["basis"])
 
     def cost(self, examples: int, width: int) -> Cost:
-        return Cost(memory={"layer": 20 * examples * width})
+        return Cost(memory=memory.of_rank_test(self.data, examples, width))

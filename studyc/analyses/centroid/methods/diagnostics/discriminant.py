@@ -118,14 +118,13 @@ def _nearest(queries: Floats32, known: Floats32) -> Iterator[Ints]:
 
 def shrunk_factor(covariance: "Tensor", n_rows: int) -> "Tensor":
     """The Cholesky factor of a covariance (over N) that is shrunk by OAS, in its own place."""
-    from torch.linalg import cholesky
+    from ..tensors import cholesky_
 
     level, entries = float(covariance.diagonal().mean()), covariance.reshape(-1)
     energy = float(entries @ entries) / len(entries)
     shrinkage = oas_shrinkage(level, energy, len(covariance), n_rows)
     covariance.mul_(1 - shrinkage).diagonal().add_(shrinkage * level)
-    factor: Tensor = cholesky(covariance.mT, out=covariance.mT)  # LAPACK's order, so no copy
-    return factor
+    return cholesky_(covariance)
 
 
 def full_space_cosine(x: Floats, codes: Ints, factor: "Tensor", direction: Floats) -> float:

@@ -14,7 +14,7 @@ MOST_VALUES = 2000
 MOST_ENTRIES = 50_000_000
 """Of a design, rows times those values, which bounds its memory."""
 _BLOCKS = 40
-_COLUMNS_AT_ONCE = 32
+_WORKING_FLOATS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,12 @@ def regress(
             return None
         totals = (basis.T @ both) @ fitted
         linear, gram = np.zeros(len(blocks)), np.zeros((len(blocks), len(blocks)))
-        for start in range(0, len(totals), _COLUMNS_AT_ONCE):
-            some = slice(start, start + _COLUMNS_AT_ONCE)
-            columns = (single(basis[rows, some], device).mT for rows in blocks)
-            scores = torch.stack(list(map(product, columns, residuals))).flatten(1)
+        pieces = [single(basis[rows], device).mT for rows in blocks]
+        at_once = max(1, _WORKING_FLOATS // (len(blocks) * len(totals)))
+        for start in range(0, seen.x.shape[1], at_once):
+            some = np.s_[:, start : start + at_once]
+            noises = (residual[some] for residual in residuals)
+            scores = torch.stack(list(map(product, pieces, noises))).flatten(1)
             linear += to_numpy(scores @ single(totals[some].ravel(), device)) / np.sqrt(left)
             gram += to_numpy(product(scores, scores.mT)) / left
         noise = float(np.trace(gram))

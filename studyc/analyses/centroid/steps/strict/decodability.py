@@ -5,10 +5,11 @@ from dataclasses import asdict
 from typing import Self
 
 from studyc.core.arrays import random_stream
-from studyc.core.steps import Artifact, Context, Step
+from studyc.core.steps import Artifact, Context, Cost, Step
 from studyc.core.twins import quieting
 
 from ...methods.strict.decodability import StrictDecodabilityRule, measure_likeness, why_undecidable
+from .. import memory
 from .data import StrictData
 
 
@@ -45,3 +46,6 @@ class StrictDecodability(Step):
                     None if found.decodable else "units of one value are no more alike than others"
                 )
             yield step, Artifact(tables={"strict_decodability": [row]}, reason=reason)
+
+    def cost(self, examples: int, width: int) -> Cost:
+        return Cost(memory=memory.of_layer(examples, width) | {"copy": 8 * examples * width})
