@@ -113,3 +113,13 @@ def test_settings():
     np.testing.assert_allclose(
         without_directions(x, np.array([[5.0, 0], [0, 1]])), [[0, 4], [0, 0]]
     )
+
+
+def test_a_device_gives_the_cpus_nulls(device):
+    rng = np.random.default_rng(0)
+    x, cells = rng.normal(size=(400, 150)) + 10, mixed_cells(rng, 400)
+    there, here = (
+        null_spectra(x, cells, 20, np.random.default_rng(1), device=name)
+        for name in (device, "cpu")
+    )
+    np.testing.assert_allclose(np.hstack(there), np.hstack(here), rtol=1e-4)

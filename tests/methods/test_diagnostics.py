@@ -9,6 +9,7 @@ from sklearn.covariance import ledoit_wolf, oas
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
+from studyc.analyses.centroid.methods import tensors
 from studyc.analyses.centroid.methods.diagnostics import (
     arrangement,
     discriminant,
@@ -101,7 +102,8 @@ def test_neighbour_accuracy_is_scikit_learns(rng):
         assert found[2, k - 1] == model.score(points[held, :k], codes[held])
 
 
-def test_the_full_space_direction_solves_the_shrunk_eigenproblem(rng):
+def test_the_full_space_direction_solves_the_shrunk_eigenproblem(rng, monkeypatch):
+    monkeypatch.setattr(tensors, "_PANEL", 8)
     x, codes = planted(rng, rng.normal(size=(4, 3)), 15, noise=0.7, rank=30)
     shrunk = oas(x)[0]
     factor = discriminant.shrunk_factor(torch.tensor(np.cov(x.T, bias=True)), len(x))

@@ -180,3 +180,11 @@ def test_the_interval_counts_the_spread_of_units_and_of_controls():
 def test_only_a_harm_beyond_the_controls_is_active(change, control):
     noise = np.random.default_rng(0).normal(0, 0.01, (40, 50))
     assert not harm_of(np.r_[change, [control] * 39][:, None] + noise).active
+
+
+def test_a_fit_from_the_values_sums_is_the_dense_product():
+    rng = np.random.default_rng(0)
+    x, p, q = rng.normal(size=(300, 7)) + 5, rng.integers(-1, 6, 300), rng.integers(9, size=300)
+    design = DesignMatrices.of((p + q) % 11, [p, q, q // 3])
+    whole = np.hstack([design.related, design.unique, np.full((300, 1), 300**-0.5)])
+    np.testing.assert_allclose(design.along(whole, x), whole.T @ x, atol=1e-10)
