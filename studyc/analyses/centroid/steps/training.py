@@ -11,11 +11,13 @@ from studyc.steps.splits import Parts
 from studyc.steps.views import CellData
 
 from ..methods.decodability import RankRule, fit_probes
+from . import memory
 from .decodability import why_untestable
 
 
 class FitCentroids(Fitted):
     kind = "fit_centroids"
+    version = 2
 
     data: CellData
     part: Parts
@@ -38,4 +40,4 @@ class FitCentroids(Fitted):
         return Subspace(context.read(self).arrays["basis"])
 
     def cost(self, examples: int, width: int) -> Cost:
-        return Cost(memory={"layer": 20 * examples * width})
+        return Cost(memory=memory.of_rank_test(self.data, examples, width))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from studyc.core.arrays import Floats, Ints
+from studyc.core.arrays import Floats, Ints, group_sums
 
 from .units import Observations
 
@@ -14,7 +14,7 @@ MOST_VALUES = 2000
 MOST_ENTRIES = 50_000_000
 """Of a design, rows times those values, which bounds its memory."""
 _BLOCKS = 40
-_COLUMNS_AT_ONCE = 32
+_WORKING_FLOATS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,25 @@ class DesignMatrices:
     """What the concept adds to the related concepts."""
     related_unique: Floats
     """What they add to the concept."""
+    groupings: list[Ints]
+    """The rows' values under the concept and each related one, numbered from 0."""
 
     @classmethod
     def of(cls, codes: Ints, related: Sequence[Ints]) -> "DesignMatrices":
         own = _basis(_indicators(codes))
         others = _basis(np.hstack([own[:, :0], *map(_indicators, related)]))
         overlap = others.T @ own
-        return cls(own, others, _basis(own - others @ overlap), _basis(others - own @ overlap.T))
+        unique, related_unique = _basis(own - others @ overlap), _basis(others - own @ overlap.T)
+        groupings = [np.unique(each, return_inverse=True)[1] for each in (codes, *related)]
+        return cls(own, others, unique, related_unique, groupings)
+
+    def along(self, whole: Floats, x: Floats) -> Floats:
+        """`whole.T @ x`, for a basis of all that the values span: it follows from their sums."""
+        of_whole, of_x = (
+            np.vstack([group_sums(rows, each, each.max() + 1) for each in self.groupings])
+            for rows in (whole, x)
+        )
+        return np.asarray(np.linalg.pinv(of_whole) @ of_x)
 
     def added_by(self, codes: Ints) -> Floats:
         """What other values would add to the related concepts."""
@@ -92,19 +104,23 @@ class _Part:
 
 
 def regress(
-    seen: Observations, design: DesignMatrices, rng: np.random.Generator
+    seen: Observations, design: DesignMatrices, rng: np.random.Generator, device: str = "cpu"
 ) -> Regression | None:
     """None if the units are too few to tell the concept's variance from noise."""
+    import torch
+
+    from ..tensors import product, single, to_numpy
+
     both = np.hstack(
         [design.related, design.unique, np.full((len(seen.x), 1), len(seen.x) ** -0.5)]
     )
-    fitted = both.T @ seen.x
+    fitted = design.along(both, seen.x)
     block_of = (seen.ranks_within_values(rng) % _BLOCKS)[seen.units]
     blocks = [np.flatnonzero(block_of == block) for block in range(block_of.max() + 1)]
     # The mean goes first, so that single precision loses nothing to it.
-    mean, effects = seen.x.mean(axis=0), fitted[:-1].astype(np.float32)
+    mean, effects = seen.x.mean(axis=0), single(fitted[:-1], device)
     residuals = [
-        (seen.x[rows] - mean).astype(np.float32) - both[rows, :-1].astype(np.float32) @ effects
+        single(seen.x[rows] - mean, device) - product(single(both[rows, :-1], device), effects)
         for rows in blocks
     ]
 
@@ -115,13 +131,14 @@ def regress(
             return None
         totals = (basis.T @ both) @ fitted
         linear, gram = np.zeros(len(blocks)), np.zeros((len(blocks), len(blocks)))
-        for start in range(0, len(totals), _COLUMNS_AT_ONCE):
-            some = basis[:, start : start + _COLUMNS_AT_ONCE].astype(np.float32)
-            scores = np.stack(
-                [(some[r].T @ e).ravel() for r, e in zip(blocks, residuals, strict=True)]
-            )
-            linear += scores @ totals[start : start + _COLUMNS_AT_ONCE].ravel() / np.sqrt(left)
-            gram += scores @ scores.T / left
+        pieces = [single(basis[rows], device).mT for rows in blocks]
+        at_once = max(1, _WORKING_FLOATS // (len(blocks) * len(totals)))
+        for start in range(0, seen.x.shape[1], at_once):
+            some = np.s_[:, start : start + at_once]
+            noises = (residual[some] for residual in residuals)
+            scores = torch.stack(list(map(product, pieces, noises))).flatten(1)
+            linear += to_numpy(scores @ single(totals[some].ravel(), device)) / np.sqrt(left)
+            gram += to_numpy(product(scores, scores.mT)) / left
         noise = float(np.trace(gram))
         return _Part(float(np.square(totals).sum()), noise, linear, gram - np.diag(np.diag(gram)))
 
