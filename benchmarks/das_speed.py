@@ -74,6 +74,9 @@ class Pyvene:
         return self.model(next(inputs), list(inputs), where, use_cache=False)[1].logits[:, -1]
 
 
+PEERS = {"hooks": Hooks, "pyvene": Pyvene}
+
+
 def search(peer, model, at, parts):
     """The mean log-odds that its patch adds on the test pairs."""
     optimizer = torch.optim.Adam(peer.parameters(), lr=0.005)
@@ -100,7 +103,7 @@ def ours(position):
     task["examples"]["grid"] |= {"person": ["nurse", "pilot", "singer", "lawyer", "driver"]}
     task["examples"]["grid"] |= {"verb": ["followed", "visited", "trusted", "called", "helped"]}
     task["examples"]["grid"] |= {"people": ["guests", "guards", "workers", "students", "doctors"]}
-    task["examples"]["sample"] = 700
+    task["examples"]["sample"] = 580
     task["read_at"] = position
     study["probes"], study["interventions"] = {"search": study["probes"]["search"]}, {}
     with TemporaryDirectory() as folder:
@@ -136,7 +139,7 @@ def tensors(examples):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--at", nargs="+", choices=POSITIONS, default=list(POSITIONS))
-    parser.add_argument("--alone", action="store_true", help="leaves the peers out")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
     print_setup("transformers")
     torch.manual_seed(0)
@@ -144,7 +147,7 @@ if __name__ == "__main__":
     for position in arguments.at:
         seconds, odds, examples = ours(position)
         print(f"{position}: studyc {seconds:.1f} CPU s, log-odds {odds.mean():.2f}", flush=True)
-        for kind in () if arguments.alone else (Hooks, Pyvene):
+        for kind in map(PEERS.get, arguments.peers):
             parts, start = tensors(examples), process_time()
             found = [
                 search(kind(model, n), model, POSITIONS[position], parts) for n in range(len(odds))

@@ -51,10 +51,14 @@ def measured_run(study, out, tree=THIS_TREE):
     return MeasuredRun(out, usage.ru_utime + usage.ru_stime, peak)
 
 
-def planned_memory(study, out):
+def planned(study, out):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     printed, _ = _start(THIS_TREE, "plan", study, "--out", out, "--json", **pipes).communicate()
-    return json.loads(printed)["bytes"]["memory"]
+    return json.loads(printed)
+
+
+def planned_memory(study, out):
+    return planned(study, out)["bytes"]["memory"]
 
 
 def _start(tree, *arguments, **pipes):

@@ -15,13 +15,14 @@ tasks:
         people: [guests, clerks, miners, dancers, guards]
         done: [bought, found, made, seen, sold, shown]
         negative: [true, false]
-      sample: 600
+      sample: 560
       columns: {opening: "'No' if negative else 'The'"}
     prompt: "{opening} {person} who {verb} the {people} has {done}"
     answer: "'any' if negative else 'some'"
     foil: "'some' if negative else 'any'"
     keep: all
     unit: none
+    split: {given: "'test' if person in ['lawyer', 'sailor'] else 'train'"}
     read_at: [field:opening, last]
     concepts: {negative: {unit: none}}
     counterfactuals:

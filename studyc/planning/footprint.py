@@ -14,7 +14,7 @@ from studyc.planning.models import ResolvedModel
 # Measured, and rounded up.
 _DATABASE_AND_REPORT = 20_000_000
 _STEP = 10_000  # an artifact with a few rows, and those rows in the database
-_LIBRARIES = 1_000_000_000
+_LIBRARIES = 650_000_000
 _STEP_IN_MEMORY = 10_000
 
 

@@ -15,6 +15,7 @@ from studyc.core.featurizers import Subspace
 from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, ModelStep, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Encoded
 from studyc.models.queries import Edit, Query, Score, Tokens
 from studyc.models.tokens import tokenizer_for
@@ -41,6 +42,14 @@ class EditingStep(ModelStep):
     position: Position
     site: Site
 
+    def editing(self, sizes: DataSizes, examples: float, edits: float) -> Work:
+        """The work of so many edits of so many examples. The answer's tokens run again too."""
+        sample, count = sizes.sample(self.tokens), min(examples, sizes.examples)
+        whole = np.mean([len(each.prompt) + len(each.answer) for each in sample])
+        starts = [span.start * e.is_causal for e in sample if (span := self.position.span_in(e))]
+        again = count * (whole - np.mean(starts or [0])) * (sizes.n_layers - 1 - self.site.settled)
+        return Work(edits * again + count * whole / 2 * sizes.n_layers, edits * count, seconds=0.3)
+
     def queries(self, examples: list[Encoded]) -> list[Query]:
         return [query_for(example, [self.position], whole=self.whole) for example in examples]
 
@@ -66,6 +75,11 @@ class CausalUse(EditingStep):
         examples = steps[0].tokens.examples(context, steps[0].grade) if by_concept else []
         for group in by_concept.values():
             yield from cls.run_concept(group, examples, context)
+
+    def work(self, sizes: DataSizes) -> Work:
+        """About half of the cells have a shape to test."""
+        examples = self.rule.ablation_examples + self.rule.patching_pairs
+        return self.editing(sizes, examples / 2, 2 * (1 + self.rule.random_controls))
 
     def manifold(self, context: Context) -> Floats | None:
         """The basis of the selected shape, (d, rank)."""

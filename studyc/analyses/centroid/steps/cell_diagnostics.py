@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from studyc.core.arrays import Floats
 from studyc.core.cells import CellRows
 from studyc.core.steps import Artifact, Context, Cost, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.views import CellData
 
 from ..methods.decodability import weighted_centroids
@@ -15,7 +16,7 @@ from ..methods.diagnostics.arrangement import ArrangementRule, check_arrangement
 from ..methods.diagnostics.distances import DistanceRule, check_distances
 from ..methods.diagnostics.periodicity import PeriodicityRule, check_periodicity
 from ..methods.diagnostics.residual import ResidualRule, check_residuals
-from . import memory
+from . import effort, memory
 from .decodability import Decodability
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ class CellDiagnostic(Step):
     ) -> Iterator[tuple[Step, Artifact]]:
         for step, cell in zip(steps, cells, strict=True):
             yield step, step.measure(cell, context)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_reading(sizes, 1, 0.05)
 
     def measure(self, cell: CellRows, context: Context) -> Artifact:
         raise NotImplementedError
@@ -86,6 +90,10 @@ class CheckDiscriminant(CovarianceDiagnostic):
     version = 2
 
     rule: discriminant.DiscriminantRule
+
+    def work(self, sizes: DataSizes) -> Work:
+        covariance = Work(products=2 * sizes.examples * sizes.width**2 + 2 * sizes.width**3)
+        return Work(seconds=0.25 + 6e-5 * effort.n_values(self.data) ** 2, shared=covariance)
 
     @classmethod
     def measure_alike(
@@ -169,6 +177,9 @@ class CheckArrangement(CellDiagnostic):
         z = self.coordinates(cell, context)
         found = check_arrangement(z, cell.codes, self.rule, seed=self.seed, device=context.device)
         return _as_row("_test", found)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_reading(sizes, 1, 0.05 + 5e-5 * effort.n_values(self.data) ** 2)
 
     def cost(self, examples: int, width: int) -> Cost:
         pairs: memory.Parts = {"pairs": 100 * memory.most_values(self.data, examples) ** 2}

@@ -8,10 +8,11 @@ import numpy as np
 from studyc.core.arrays import LEFT_OUT, leading_axes
 from studyc.core.cells import CellRows, first_conflict
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.views import CellData
 
 from ..methods.decodability import CentroidSubspace, RankRule, fit_probes
-from . import memory
+from . import effort, memory
 
 _NULL_DIRECTIONS_KEPT = 10  # past the rank, for a figure to show where the spectrum sinks
 
@@ -46,6 +47,9 @@ class Decodability(Step):
         )
         for (step, cell), probe in zip(testable.items(), probes, strict=True):
             yield step, _describe(probe, cell, step.data.values(context, cell)[0])
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_rank_tests([effort.n_values(self.data)], self.rule.permutations, sizes)
 
     def cost(self, examples: int, width: int) -> Cost:
         codes = self.data.concept.coding.codes

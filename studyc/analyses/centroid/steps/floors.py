@@ -8,10 +8,11 @@ import numpy as np
 
 from studyc.core.cells import CellRows
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.views import CellData
 
 from ..methods.decodability import RankRule, probe_ranks
-from . import memory
+from . import effort, memory
 from .decodability import Decodability, why_untestable
 
 
@@ -49,6 +50,11 @@ class Floors(Step):
             for (row, _), rank in zip(pending, ranks, strict=True):
                 row["probe_rank"] = rank
         yield from ((step, Artifact(tables={"floors": rows[step]})) for step in steps)
+
+    def work(self, sizes: DataSizes) -> Work:
+        counts = (effort.n_values(self.data, floor) for floor in self.other_floors)
+        others = [count for count in counts if count != effort.n_values(self.data)]
+        return effort.of_rank_tests(others, self.rule.permutations, sizes)
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory=memory.of_rank_test(self.data, examples, width))

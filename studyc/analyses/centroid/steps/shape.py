@@ -6,11 +6,12 @@ import numpy as np
 
 from studyc.core.arrays import Floats, Ints, leading_axes, log_mean_exp
 from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.views import CellData
 
 from ..methods import shapes
 from ..methods.selection import BarRule, Comparison, FitRule, ShapeFit, fit_shapes
-from . import memory
+from . import effort, memory
 from .decodability import Decodability
 
 NO_ORDER = "text has no shape without an `order`"
@@ -75,6 +76,9 @@ class FitShapes(Step):
         }
         tables = {"shape_fits": [summary], "curves": curve_rows(comparison, shape)}
         return Artifact({"manifold": manifold}, tables | _evidence(comparison), reason)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_reading(sizes, 2, 0.03 + 0.002 * effort.n_values(self.fitting.data))
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory=memory.of_coordinates(self.fitting.data, examples, width))

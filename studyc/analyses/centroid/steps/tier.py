@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from studyc.core.steps import Artifact, Context, Step
+from studyc.core.work import DataSizes, Work
 
 from ..methods.dimension import DimensionRule, estimate_dimension
 from ..methods.tiers import TierRule, assess_support
@@ -17,6 +18,9 @@ class Tier(Step):
     rule: TierRule
     dimension_rule: DimensionRule
     seed: int
+
+    def work(self, sizes: DataSizes) -> Work:
+        return Work(seconds=0.3 + 2e-5 * sizes.examples, shared=Work(seconds=0.5))
 
     def compute(self, context: Context) -> Artifact:
         if (fitted := self.fitting.fit(context)) is None:

@@ -6,12 +6,13 @@ from studyc.core.arrays import LEFT_OUT
 from studyc.core.cells import form_cell
 from studyc.core.featurizers import Subspace
 from studyc.core.steps import Artifact, Context, Cost
+from studyc.core.work import DataSizes, Work
 from studyc.steps.editors import Fitted
 from studyc.steps.splits import Parts
 from studyc.steps.views import CellData
 
 from ..methods.decodability import RankRule, fit_probes
-from . import memory
+from . import effort, memory
 from .decodability import why_untestable
 
 
@@ -38,6 +39,9 @@ class FitCentroids(Fitted):
 
     def featurizer(self, context: Context) -> Subspace:
         return Subspace(context.read(self).arrays["basis"])
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_rank_tests([effort.n_values(self.data)], self.rule.permutations, sizes)
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory=memory.of_rank_test(self.data, examples, width))

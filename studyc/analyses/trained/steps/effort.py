@@ -5,7 +5,7 @@ from studyc.core.work import Work
 from ..methods.readout import ProbeDesign
 from ..methods.rule import TrainingRule
 
-_LOGISTIC_PASSES = 700  # over the examples, counting every fold and penalty
+_LOGISTIC_PASSES = 1500  # over the examples, counting every fold and penalty
 _DESCENT_STEPS = 2000
 
 

@@ -14,6 +14,7 @@ from studyc.core.featurizers import Subspace
 from studyc.core.journal import Journal
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Context, Step
+from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Encoded
 from studyc.models.queries import Edit
 
@@ -41,6 +42,10 @@ class StrictCausalUse(EditingStep, RegressionStep):
         for settings in alike.values():
             artifact = settings[0]._test(examples, context)
             yield from ((step, artifact) for step in settings)
+
+    def work(self, sizes: DataSizes) -> Work:
+        """A cell that is not active stops after a few controls, and about two in three do."""
+        return self.editing(sizes, self.rule.ablation_examples, 3 + self.rule.strict_controls / 3)
 
     def _test(self, examples: list[Encoded], context: Context) -> Artifact:
         cell = self.data.cell_data.form(context)

@@ -7,9 +7,10 @@ from typing import Self
 from studyc.core.arrays import random_stream
 from studyc.core.steps import Artifact, Context, Cost, Step
 from studyc.core.twins import quieting
+from studyc.core.work import DataSizes, Work
 
 from ...methods.strict.decodability import StrictDecodabilityRule, measure_likeness, why_undecidable
-from .. import memory
+from .. import effort, memory
 from .data import StrictData
 
 
@@ -46,6 +47,9 @@ class StrictDecodability(Step):
                     None if found.decodable else "units of one value are no more alike than others"
                 )
             yield step, Artifact(tables={"strict_decodability": [row]}, reason=reason)
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_reading(sizes, 3, 0.05)
 
     def cost(self, examples: int, width: int) -> Cost:
         return Cost(memory=memory.of_layer(examples, width) | {"copy": 8 * examples * width})

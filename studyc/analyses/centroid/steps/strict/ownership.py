@@ -3,6 +3,7 @@
 from studyc.core.arrays import random_stream
 from studyc.core.cells import CellRows, is_function_of
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
+from studyc.core.work import DataSizes, Work
 from studyc.steps.concept import StoreConcept
 
 from ...methods.strict.ownership import (
@@ -13,6 +14,7 @@ from ...methods.strict.ownership import (
     regress,
     verdict_on,
 )
+from .. import effort
 from .data import StrictData
 from .decodability import StrictDecodability
 
@@ -50,6 +52,9 @@ class StrictOwnership(RegressionStep):
     version = 2
 
     rule: StrictOwnershipRule
+
+    def work(self, sizes: DataSizes) -> Work:
+        return effort.of_reading(sizes, 20, 0.1)
 
     def compute(self, context: Context) -> Artifact:
         cell = self.data.cell_data.form(context)

@@ -8,10 +8,12 @@ import numpy as np
 
 from studyc.core.arrays import random_stream
 from studyc.core.steps import Artifact, Context, Row, Step
+from studyc.core.work import DataSizes, Work
 
 from ...methods.decodability import weighted_centroids
 from ...methods.strict.order import usual_step
 from ...methods.strict.shapes import Judgement, StrictShapeRule, judge_shape
+from .. import effort
 from ..shape import NO_ORDER, period_columns
 from .data import StrictData
 
@@ -32,6 +34,10 @@ class StrictShape(Step):
         # NumPy and SciPy each have a pool of threads, and on small matrices they starve each other.
         with threadpool_limits(1, "blas"):
             yield from super().run(steps, context)
+
+    def work(self, sizes: DataSizes) -> Work:
+        count = effort.n_values(self.data.cell_data)
+        return effort.of_reading(sizes, 1, (0.2 + 0.015 * count) * (5 < count <= 500))
 
     def compute(self, context: Context) -> Artifact:
         data, rule = self.data.cell_data, self.rule
