@@ -10,25 +10,23 @@ from studyc.api.preparing import Prepared
 from studyc.core.files import PathName, stamp_of, write_whole
 from studyc.core.memo import source_digest
 from studyc.core.shipped import shipped
+from studyc.core.steps import Row
 from studyc.engine.keys import sha256
 from studyc.engine.versions import versions
 
 _RUN = re.compile(rb'(?<=<span id="run">)[^<]*')
-_RUN_TEXT = """
-SELECT format('Run {}, finished {} UTC.', run_id, strftime(finished_at, '%Y-%m-%d %H:%M'))
-FROM shown_run"""
 
 
-def report_of(ready: Prepared, templates: PathName | None, *, is_whole: bool) -> Path:
+def report_of(ready: Prepared, run: Row, templates: PathName | None) -> Path:
     """Drawing takes seconds, and after a cached run only the run's number and time differ."""
-    if templates is not None or not is_whole:
+    if templates is not None or run["status"] != "completed":
         return reading.report(ready.folder, templates=templates)
     page, record = ready.folder / "report/index.html", ready.index.cache.folder / "report.digest"
     content, is_current = _content(ready), False
     with suppress(OSError):
         is_current = record.read_text("ascii") == sha256(content, repr(stamp_of([page])))
     if is_current:
-        [(text,)] = reading.sql(ready.folder, _RUN_TEXT).rows
+        text = f"Run {run['run_id']}, finished {run['finished_at'].isoformat(' ', 'minutes')} UTC."
         write_whole(page, _RUN.sub(text.encode(), page.read_bytes(), count=1))
     else:
         page = reading.report(ready.folder)

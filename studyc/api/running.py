@@ -24,7 +24,7 @@ from studyc.engine.salvage import salvage
 from studyc.engine.versions import versions
 from studyc.errors import StepFailure, UserError, in_bytes
 from studyc.models.devices import DeviceMap
-from studyc.results.database import Rows, check_writable, record_run
+from studyc.results.database import FILE_NAME, Rows, check_writable, record_run
 from studyc.spec.diagnostics import Diagnostic
 from studyc.steps.selection import Keep
 
@@ -95,8 +95,9 @@ def run(
         outcome = (
             {"status": "partial", "error": str(failure)} if failure else {"status": "completed"}
         )
-        record_run(ready.folder, _run_row(ready, tally, started) | outcome, _tables(ready, tally))
-        page = report_of(ready, templates, is_whole=not failure) if report else None
+        row = _run_row(ready, tally, started) | outcome
+        row["run_id"] = record_run(ready.folder, row, _tables(ready, tally))
+        page = report_of(ready, row, templates) if report else None
     if failure:
         raise _with_whereabouts(failure, ready.folder, page)
     return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
@@ -178,28 +179,20 @@ def _tables(ready: Prepared, tally: Tally) -> Iterator[Rows]:
 
 def _run_row(ready: Prepared, tally: Tally, started: datetime) -> Row:
     dtypes = sorted({row["dtype"] for row in ready.plan.tables["models"] if "dtype" in row})
-    return {
+    # A run that computes nothing need not look for the device, which would import torch.
+    is_idle = not tally.computed and (ready.folder / FILE_NAME).exists()
+    return ({} if is_idle else {"device": ready.device}) | {
         "name": ready.checked.study.name,
         "started_at": started,
         "finished_at": _now(),
         "study_text": ready.checked.file.text,
         "study": json.dumps(ready.checked.study.model_dump(mode="json", warnings=False)),
         "versions": json.dumps({"python": platform.python_version()} | versions()),
-        "device": _device_of(ready, tally),
         "dtype": ", ".join(dtypes) or None,
         "steps_computed": tally.computed,
         "steps_cached": tally.cached,
         "models_loaded": tally.models_loaded,
     }
-
-
-def _device_of(ready: Prepared, tally: Tally) -> str:
-    """A run that computes nothing keeps that of the run before, and so never imports torch."""
-    with suppress(UserError):
-        query = "SELECT device FROM runs ORDER BY run_id DESC LIMIT 1"
-        for (device,) in () if tally.computed else reading.sql(ready.folder, query).rows:
-            return str(device)
-    return ready.device
 
 
 def _now() -> datetime:

@@ -94,7 +94,7 @@ class Inputs:
     """Bundles other steps, for a step to hold as one field. A subclass is a frozen dataclass."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False)(cls)
+        dataclass(frozen=True, eq=False, repr=False)(cls)
 
 
 @dataclass_transform(
@@ -102,7 +102,7 @@ class Inputs:
 )
 class _Record:
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False, kw_only=True)(cls)
+        dataclass(frozen=True, eq=False, repr=False, kw_only=True)(cls)
 
 
 class Step(_Record):
@@ -121,6 +121,9 @@ class Step(_Record):
     about: Mapping[str, str | int] = field(compare=False)
     """Names the step for people. Names change no result."""
     size: str = field(compare=False, default="")
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, Literal
 
 from studyc.core.registry import Plugin, plugins
@@ -38,9 +38,8 @@ class Finding:
 
 
 def plugins_with_results(results: Results) -> list[Plugin]:
-    return [
-        plugin for plugin in plugins() if results.query(f"FROM {plugin.main_table} LIMIT 1").rows
-    ]
+    tests = (f"EXISTS (FROM {plugin.main_table})" for plugin in plugins())
+    return list(compress(plugins(), results.query(f"SELECT {', '.join(tests)}").rows[0]))
 
 
 def findings_of(results: Results) -> list[Finding]:

@@ -39,14 +39,16 @@ def check_writable(folder: Path) -> None:
         pass
 
 
-def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
+def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> int:
+    """Gives its number. A run that names no device keeps that of the run before."""
     if not (path := folder / FILE_NAME).exists():
         _create(path)
     with connect(path, read_only=False) as connection, writing_to(folder, *WRITE_ERRORS):
         upgrade(connection)
         connection.begin()
-        [(run_id,)] = connection.sql("SELECT coalesce(max(run_id), 0) + 1 FROM runs").fetchall()
-        _insert(connection, "runs", [({"run_id": run_id}, [run])])
+        before = "SELECT coalesce(max(run_id), 0) + 1, arg_max(device, run_id) FROM runs"
+        [(run_id, device)] = connection.sql(before).fetchall()
+        _insert(connection, "runs", [({"run_id": run_id, "device": device}, [run])])
 
         waiting: dict[str, list[tuple[Mapping[str, Any], list[Row]]]] = defaultdict(list)
         counts: dict[str, int] = defaultdict(int)
@@ -59,6 +61,7 @@ def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> None:
         for table, parts in waiting.items():
             _insert(connection, f"history.{table}", parts)
         connection.commit()
+    return int(run_id)
 
 
 @contextmanager

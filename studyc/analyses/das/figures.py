@@ -16,7 +16,8 @@ def interchange_by_layer(rows: list[Row]) -> Any:
     """How far patching each layer's subspace moves the log-odds, beside the control task."""
     colours = alt.Scale(domain=["real task", "control task"], range=[COLOURS[0], COLOURS[8]])
     base = alt.Chart().encode(
-        x=alt.X("layer:Q", axis=WHOLE), color=alt.Color("search:N", title=None, scale=colours)
+        x=alt.X("layer:Q", axis=WHOLE, scale={"zero": False, "padding": 10}),
+        color=alt.Color("search:N", title=None, scale=colours),
     )
     means = base.mark_line(point=True).encode(y=alt.Y("log_odds:Q", title="added log-odds"))
     return panels(base.mark_rule().encode(y="log_odds_low:Q", y2="log_odds_high:Q") + means, rows)

@@ -52,7 +52,11 @@ FROM subspace_effects WHERE measure = $measure ORDER BY experiment, subspace LIK
 )
 def subspaces_by_layer(rows: list[Row]) -> Any:
     """The effect of each method's subspace by layer, beside the whole site and random subspaces."""
-    return _curves(rows, alt.X("x:Q", title="layer", axis=WHOLE), "largest effect over positions")
+    return _curves(
+        rows,
+        alt.X("x:Q", title="layer", axis=WHOLE, scale={"zero": False, "padding": 10}),
+        "largest effect over positions",
+    )
 
 
 @_drawn_from("""
@@ -70,7 +74,11 @@ def dose_response(rows: list[Row]) -> Any:
 def _curves(rows: list[Row], x: Any, title: str) -> Any:
     colours = alt.Scale(domain=list(dict.fromkeys(row["series"] for row in rows)), range=COLOURS)
     base = alt.Chart().encode(x=x, color=alt.Color("series:N", title=None, scale=colours))
-    means = base.mark_line(point=True).encode(y=alt.Y("effect:Q", title=title))
+    is_control = alt.FieldOneOfPredicate(
+        field="series", oneOf=["straight line", "whole site", "(whole site)"]
+    )
+    dashes = alt.when(is_control).then(alt.value([4, 4])).otherwise(alt.value([1, 0]))
+    means = base.mark_line(point=True).encode(y=alt.Y("effect:Q", title=title), strokeDash=dashes)
     return panels(
         base.mark_rule().encode(y="effect_low:Q", y2="effect_high:Q") + means, rows, 260, 200
     )
