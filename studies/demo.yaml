@@ -1,7 +1,8 @@
-# A yes, a no and a cause, in about a minute on two cores.
+# A yes, a no and a cause, in under a minute on two cores.
 studyc: 1
 name: demo
-question: Do the months lie on a ring in GPT-2, and which of its heads decide who gets a gift?
+question: Do the months lie on a ring in GPT-2, where labels dealt by lot should show nothing?
+  And which of its heads decide who gets a gift?
 
 models:
   gpt2: {source: openai-community/gpt2, bos: true, dtype: float32}

@@ -1,7 +1,7 @@
 # After Marks and Tegmark 2023. Their statements have no licence: do not pass on the database.
 studyc: 1
 name: truth
-question: Is there a direction of truth in SmolLM2, and does it survive negation?
+question: Does a direction in SmolLM2 tell true statements (label 1) from false ones, even negated?
 
 models:
   smol: {source: HuggingFaceTB/SmolLM2-135M, layers: [14], bos: true, dtype: float32}

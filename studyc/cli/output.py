@@ -145,8 +145,9 @@ def print_plan(preview: Preview) -> None:
                 json.dumps(sample[f"{part}_tokens"], ensure_ascii=False)
                 for part in ("prompt", "answer")
             )
+            expected = f" → {answer}" if sample["answer_tokens"] else ""
             which = ", ".join(filter(None, (sample["task"], sample.get("counterfactual"))))
-            print(f"  {which}, {sample['prompt']} prompt: {prompt} → {answer}")
+            print(f"  {which}, {sample['prompt']} prompt: {prompt}{expected}")
             for warning in sample["warnings"]:
                 warn(f"{model['model']} · {sample['task']}", **warning)
     print_units(preview.units)

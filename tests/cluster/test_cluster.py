@@ -13,7 +13,14 @@ from distributed import Client, LocalCluster
 
 import studyc
 from studyc.engine.progress import Progress
-from tests.support import all_tables, assert_refused, built_study, changed, run_study, write_study
+from tests.support import (
+    all_tables,
+    assert_refused,
+    built_study,
+    changed,
+    run_study,
+    write_study,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -85,6 +92,11 @@ def test_two_local_workers_give_the_results_of_one_process(local, tmp_path):
     assert dict(os.environ) == environment
     assert not list(tmp_path.rglob("*.partial"))
     assert run_study(local[0], out=tmp_path, device="cpu").steps_computed == 0
+
+
+def test_subspaces_and_their_interventions_are_alike_on_workers(subspace_run, tmp_path):
+    run_study(subspace_run.with_name("study.yaml"), out=tmp_path, workers=2, device="cpu")
+    assert_same(all_tables(tmp_path), all_tables(subspace_run))
 
 
 def test_a_worker_that_is_killed_in_a_step_changes_no_result(local, scheduler, tmp_path):

@@ -167,9 +167,11 @@ def test_check_warns_of_what_it_can_foresee(tmp_path, built_model, path, value, 
 
 def test_the_summary_and_the_report_mark_and_explain_disagreements(cli, tmp_path):
     study = changed(planted_study(tmp_path), "probes.geometry.diagnostics", False)
-    status, out, _ = cli("run", write_study(tmp_path, study), "--out", "run")
+    status, out, _ = cli("run", write_study(tmp_path, study), "--out", "run", "--tables")
     assert status == 0
-    for text in (out, (tmp_path / "run/report/index.html").read_text("utf-8")):
-        assert "≠ owned" in text
+    page = (tmp_path / "run/report/index.html").read_text("utf-8")
+    assert "≠ owned" in out
+    assert "owned •" in page
+    for text in (out, page):
         assert "to what the related concepts explain" in text
         assert "nothing removed" in text

@@ -19,7 +19,7 @@ CHARTS: dict[str, Figure] = {}
 TABLES = {
     "verdicts": """
 SELECT cell, replace(claim, '_', ' ') AS claim, s.said AS "strict verdict", s.grounds AS "its figures",
-    if(p.is_disputed, '≠ ', '') || p.said AS "the paper's", p.grounds AS "their figures"
+    p.said || if(p.is_disputed, ' •', '') AS "the paper's", p.grounds AS "their figures"
 FROM (FROM explained_claims WHERE rule = 'published') p
 LEFT JOIN (FROM explained_claims WHERE rule = 'strict') s USING (cell, claim)
 ORDER BY list_position(['decodability', 'shape', 'ownership', 'causal_use'], claim)""",
@@ -44,7 +44,7 @@ FROM strict_order""",
     "accounts": """
 SELECT cell, account AS candidate, listed([period, second_period]) AS periods,
     lead_over_unordered AS "over no order", lead_over_smooth AS "over smooth",
-    100 * variance_share AS "variance, %", chosen
+    100 * variance_share AS "its fit's variance, %", chosen
 FROM strict_shape_evidence ORDER BY lead_over_unordered DESC, account""",
     "periods": """
 SELECT cell, period, evidence AS "evidence, nats", 100 * variance_share AS "variance, %", p_value AS p

@@ -127,7 +127,7 @@ def _strictly(name: str, cells: list[Row]) -> Finding:
     if not (claims := [c for say in (_read, _shaped, _owned, _used) if (c := say(cells))]):
         return Finding(
             name,
-            f"It was not tested, since {best['strict_reason'] or best['reason']}.",
+            f"It was not tested: {best['strict_reason'] or best['reason']}.",
             "unclear",
             link=link,
         )
@@ -207,10 +207,8 @@ def _shaped(cells: list[Row]) -> Claim | None:
     periods = [f"{period:.3g}" for period in best["strict_periods"] or ()]
     is_ring = shape == "circle" and (best["closing_gap"] or math.inf) <= best["strict_closing_gap"]
     if named:
-        share = best["turn_share" if is_ring else "shape_share"]
-        said = (
-            f"the {shape} holds {percent(share)} of the variance among its values' mean activations"
-        )
+        part, share = ("one turn", "turn_share") if is_ring else (f"the {shape}", "shape_share")
+        said = f"{part} holds {percent(best[share])} of the variance among its values' mean activations"
         clause = f"lies on a {shape}" + f" at {_where(own, tested)}" * (len(tested) > 1)
     else:
         said = f"one turn over its values holds {percent(best['turn_share'] or 0)} of the variance among their mean activations"
@@ -221,6 +219,8 @@ def _shaped(cells: list[Row]) -> Claim | None:
         said += f", and leads values in no order by {shown(best['lead_over_unordered'])} in log-likelihood"
     elif best["order_p"] is not None:
         said += f" (p = {shown(best['order_p'])} against shuffled orders; the threshold is {best['strict_level']:g})"
+    if is_ring:
+        said += ", and the last value lies next to the first, which makes it a ring and not an open curve"
     if periods[is_ring:]:
         said += f", and the period{'s' * (len(periods) > 1)} {in_words(periods)} stand{'s' * (len(periods) == 1)} out"
     return clause, f"At {best['place']}, {said}."

@@ -38,7 +38,7 @@ def findings(results: Results) -> Iterator[Finding]:
             evidence.append(
                 f"The same search for arbitrary tokens adds {shown(best['control_odds'])}."
             )
-            caution = "a search can build a path that the model does not use, so audit it with a patch through it"
+            caution = "a search can build a path that the model does not use, which only the audit of a patch through it can show"
         caution += f"; this is the best of {len(rows):,} searches, chosen on the test" * (
             len(rows) > 1
         )

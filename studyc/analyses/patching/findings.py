@@ -127,7 +127,7 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
     deed += f", within the subspace of {first['probe']}," if first["probe"] else ""
     deed += " on the direct path" * (first["path"] == "direct")
     evidence = [
-        f"The measure is {_MEASURES[first['measure']]}, which is {shown(first['baseline'])} unchanged."
+        f"The measure is {_MEASURES[first['measure']]}, which is {shown(first['baseline'])} before any change."
     ]
     evidence += map(_effect_in_words, listed)
     evidence.append(
@@ -143,10 +143,13 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
             first["caution"],
             link,
         )
-    verb = "moves the answer that way" if (first["fraction"] or 0) > 0 else "changes the answer"
+    is_toward = (first["fraction"] or 0) > 0
+    verb = "moves the answer toward the other prompt's" if is_toward else "changes the answer"
     answer = f"{deed} {verb}{' most' * (first['n_tried'] > 1)} at {first['site_text']}."
     if first["illusory"]:
         answer = f"{answer[:-1]}, but that may be an illusion."
+    elif doubtful := [row["site_text"] for row in listed if row["illusory"]]:
+        answer += f" Its effect at {doubtful[0]} may be an illusion."
     return Finding(
         name, answer, "unclear" if first["illusory"] else "yes", evidence, _cautions(listed), link
     )

@@ -98,7 +98,8 @@ def _check_split(
         findings.warn(
             ("tasks", task, "concepts", concept),
             f"a probe can read {study.naming(task, concept)} by rote: {own}",
-            "split by that column, or state `unit: none` if its rows are independent",
+            "state `unit: none` if that column is only a label and the rows are independent;"
+            " else split by that column",
         )
     grouping = own if isinstance(own, Grouping) else dataset.grouping
     if grouping.given is not None:

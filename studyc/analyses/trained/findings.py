@@ -23,11 +23,11 @@ FROM (SELECT *, count(*) OVER own AS n_tried, max(score) OVER own AS top FROM re
 JOIN trained_summary USING (trained_probe) WHERE r.featured ORDER BY trained_probe"""
 _TRANSFERS = """
 SELECT trained_probe, test_task, coalesce(accuracy, r2) AS score, coalesce(accuracy_low, r2_low) AS low,
-    coalesce(accuracy_high, r2_high) AS high, reason
+    coalesce(accuracy_high, r2_high) AS high, coalesce(majority_accuracy, 0) AS chance, reason
 FROM scores WHERE test_task <> task AND score IS NOT NULL ORDER BY ALL"""
 _BASELINES = {
     "lookup": "each word's commonest label",
-    "control": "the same probe on control labels",
+    "control": "the same probe on labels dealt by lot",
     "embeddings": "the same probe on the embeddings",
     "untrained": "the untrained model",
 }
@@ -45,7 +45,7 @@ def findings(results: Results) -> Iterator[Finding]:
             subject(row, "concept", "model", "task", "prompt", "read_at"),
             f"#cell={row['cell']}",
         )
-        probe = f"probe {row['probe']}" + (f" ({row['widths']})" if row["widths"] else "")
+        probe = f"probe “{row['probe']}”" + (f" ({row['widths']})" if row["widths"] else "")
         if row["score"] is None:
             yield Finding(
                 name, f"The {probe} has no score, since {row['reason']}.", "unclear", link=link
@@ -58,10 +58,14 @@ def findings(results: Results) -> Iterator[Finding]:
             *(f"On {o['test_task']} it reaches {_score(o, row)}." for o in others),
         ]
         caution = "; ".join(_cautions(row, others)) or None
-        if (row["score"] if row["low"] is None else row["low"]) > row["chance"]:
-            yield Finding(
-                name, f"It can be read: the {probe} {reached}.", "yes", evidence, caution, link
-            )
+        if _beats_guessing(row) and _is_matched(row, "control"):
+            answer = f"The {probe} {reached}, but is not shown to beat its control."
+            yield Finding(name, answer, "unclear", evidence, caution, link)
+        elif _beats_guessing(row):
+            answer = f"It can be read: the {probe} {reached}."
+            if failed := [other["test_task"] for other in others if not _beats_guessing(other)]:
+                answer += f" That is not shown to carry over to {in_words(failed)}."
+            yield Finding(name, answer, "yes", evidence, caution, link)
         else:
             answer = f"The {probe} is not shown to beat guessing."
             yield Finding(name, answer, "no", [f"It {reached}.", *evidence], caution, link)
@@ -83,8 +87,16 @@ def methods(results: Results) -> Iterator[str]:
         for probe, kind, is_regression in results.query(query).rows
     ]
     if probes:
-        yield f"We fitted {in_words(probes)} to the training part, chose the layer on the validation part, and report scores on the test part."
+        yield f"We fitted {in_words(probes)} to the training part, made any choice of layer on the validation part, and report scores on the test part."
         yield "Their 95% intervals are over independent units of the test part, and leave out the variation between trainings."
+
+
+def _beats_guessing(row: Row) -> bool:
+    return bool((row["score"] if row["low"] is None else row["low"]) > row["chance"])
+
+
+def _is_matched(row: Row, baseline: str) -> bool:
+    return None not in (row[baseline], row["low"]) and row["chance"] < row["low"] <= row[baseline]
 
 
 def _figure(value: float, row: Row) -> str:
@@ -115,9 +127,9 @@ def _cautions(row: Row, others: list[Row]) -> Iterator[str]:
         f"on {other['test_task']}, {other['reason']}" for other in others if other["reason"]
     )
     for key, words in _BASELINES.items():
-        is_other = key != row["site"] and None not in (row[key], row["low"])
-        if is_other and row["chance"] < row["low"] <= row[key]:
-            yield f"{words} does about as well"
+        if key != row["site"] and _is_matched(row, key):
+            luck = ", as one draw of them can by luck on a small test" * (key == "control")
+            yield f"{words} does about as well{luck}"
     if row["converged"] is False:
         yield "the probe was still improving when its training ended"
     if (row["n_test_units"] or _FEW_UNITS) < _FEW_UNITS:

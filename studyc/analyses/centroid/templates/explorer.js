@@ -15,7 +15,7 @@ async function explore(root) {
   function tableOf({columns, numeric}, rows) {
     const kept = values => values.filter((_, j) => rows.some(([texts]) => texts[j] !== "–"));
     const line = (tag, texts) => element("tr", {}, ...kept(texts.map((text, j) =>
-      element(tag, {className: numeric[j] ? "n" : text.startsWith("≠ ") ? "disputed" : ""}, text))));
+      element(tag, {className: numeric[j] ? "n" : text.endsWith(" •") ? "disputed" : ""}, text))));
     const table = element("table", {}, line("th", columns), ...rows.map(([texts]) => line("td", texts)));
     return [table, () => [kept(columns), ...rows.map(([, values]) => kept(values))]];
   }
