@@ -116,7 +116,7 @@ def test_the_opening_sentences_and_the_funnel_follow_the_verdicts(planted_run):
 def test_the_opening_gives_the_score_that_validation_chose(pairs_run):
     query = "SELECT accuracy FROM trained_summary WHERE featured AND probe = 'tpr'"
     [(accuracy,)] = studyc.sql(pairs_run, query).rows
-    assert f"probe tpr (2 × 2) reaches {accuracy:.1%}" in findings(pairs_run)
+    assert f"probe “tpr” (2 × 2) reaches {accuracy:.1%}" in findings(pairs_run)
 
 
 def test_the_map_tells_failing_from_not_being_asked(planted_run):

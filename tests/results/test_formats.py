@@ -1,6 +1,7 @@
 """A database that an earlier studyc wrote, stored by `store.py`."""
 
 import lzma
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import studyc
 from studyc.results.database import open_results, record_run
 from studyc.results.schema import FORMAT_VERSION
+from tests.reporting.test_report import findings, text_of
 from tests.support import all_tables, built_study, run_study
 
 pytestmark = pytest.mark.slow
@@ -87,6 +89,13 @@ def test_each_format_keeps_every_row_and_gains_todays_schema(version, tmp_path):
     with duckdb.connect(file, read_only=True) as upgraded:
         assert upgraded.sql("SELECT format_version FROM format").fetchall() == [(FORMAT_VERSION,)]
     check()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_each_earlier_format_gives_findings_and_methods_without_a_gap(version, tmp_path):
+    page = studyc.report(unpacked(version, tmp_path)).read_text("utf-8")
+    methods = text_of(re.search(r'(?s)<p id="methods-text">(.*?)</p>', page)[1])
+    assert not re.search(r"\b(None|nan)\b|–[ )]", findings(tmp_path) + methods)
 
 
 def test_views_are_rebuilt_and_a_users_own_stay(planted_run, tmp_path):

@@ -153,7 +153,7 @@ def test_a_task_overrides_only_the_thresholds_that_it_states(tmp_path):
 
 def test_values_under_the_floor_are_a_warning(tmp_path):
     [warning] = studyc.check(write_study(tmp_path, GOOD.replace("a % 10", "a + b == 0")))
-    assert "gets no published verdict" in warning.message
+    assert "only the strict rules can judge it" in warning.message
 
 
 def test_check_imports_no_torch_and_no_hub():

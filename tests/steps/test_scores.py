@@ -3,6 +3,7 @@
 import re
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pytest
 import torch
@@ -19,6 +20,7 @@ from studyc.analyses.trained.methods.ridge import fit_ridge
 from studyc.analyses.trained.steps import differences
 from studyc.core import scores
 from studyc.core.steps import Artifact
+from tests.reporting.test_report import findings
 from tests.support import changed, run_study
 
 pytestmark = pytest.mark.slow
@@ -225,6 +227,17 @@ def test_transfer_counts_the_units_that_training_met_and_flags_a_reversal(tmp_pa
     assert (row["n_test"], row["n_met_units"], row["n_unmet"]) == (200, 80, 40)
     assert max(row["auroc"], row["unmet_auroc"]) < 0.1
     assert "under chance" in row["reason"]
+    assert "That is not shown to carry over to flipped." in findings(tmp_path)
+
+
+def test_a_probe_that_only_ties_with_its_control_is_not_called_a_finding(tmp_path):
+    y = np.arange(200) % 2
+    x = 3 * y[:, None] + np.random.default_rng(0).normal(size=(200, 3))
+    probes = {"p": {"type": "linear", "fit": "mean_difference"}}
+    run_study(study_of(tmp_path, [x], {"y": y}, {"y": {}}, probes), out=tmp_path)
+    with duckdb.connect(tmp_path / "results.duckdb") as connection:
+        connection.execute("UPDATE history.scores SET control_accuracy = accuracy")
+    assert "is not shown to beat its control" in findings(tmp_path)
 
 
 def test_principal_components_equal_scikit_learns(tmp_path):

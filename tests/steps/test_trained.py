@@ -391,7 +391,7 @@ def test_the_opening_says_when_a_split_makes_its_score_misleading(tmp_path):
     first, second = sorted({0, 1, 2} - set(group[tested] % 3))
     [score] = rows(folder, "FROM scores")
     assert (score["accuracy"], score["reason"]) == (1, f"no test example has `{first}`, `{second}`")
-    assert f"but {score['reason']}" in findings(folder)
+    assert f"Caution: {score['reason']}" in findings(folder)
 
     # Layer 0 is the better on every example but those of the test.
     sharp, blurred = x.copy(), x + 0.2 * rng.normal(size=x.shape)
@@ -400,4 +400,4 @@ def test_the_opening_says_when_a_split_makes_its_score_misleading(tmp_path):
     study["probes"] = {"p": {"type": "linear", "concepts": ["y"]}}
     [other] = rows(run(tmp_path, study), "FROM scores WHERE layer = 1")
     assert "at layer 0" in findings(folder)
-    assert f"another reaches an R² of {other['r2']:.2f}" in findings(folder)
+    assert f"did not choose reaches {other['r2']:.2f}" in findings(folder)

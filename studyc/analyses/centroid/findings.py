@@ -1,6 +1,5 @@
 """The four claims on each concept, in plain sentences. They go by the strict rules."""
 
-import math
 from collections.abc import Iterator
 
 from studyc.core.steps import Row
@@ -59,7 +58,9 @@ def methods(results: Results) -> Iterator[str]:
     [has] = results.query("""
         SELECT count(strict_decodable) AS decodable, count(strict_shape) AS shape,
             count(strict_ownership) AS ownership, count(strict_causally_active) AS use FROM verdicts""").records()
-    level = threshold(results, "strict_level")
+    if not (level := threshold(results, "strict_level")) and any(has.values()):
+        has = dict.fromkeys(has, 0)
+        yield "The strict verdicts follow an earlier version's rules. Run the study again before you cite them."
     if has["decodable"]:
         yield (
             "A concept counted as decodable where independent units of one value were more alike than "
@@ -205,13 +206,16 @@ def _shaped(cells: list[Row]) -> Claim | None:
     own = [cell for cell in tested if cell["strict_shape"] == shape]
     best = max(own, key=lambda cell: (len(cell["strict_periods"] or ()), cell["turn_share"] or 0))
     periods = [f"{period:.3g}" for period in best["strict_periods"] or ()]
-    is_ring = shape == "circle" and (best["closing_gap"] or math.inf) <= best["strict_closing_gap"]
+    gap = best["closing_gap"]
+    is_ring = shape == "circle" and gap is not None and gap <= best["strict_closing_gap"]
     if named:
         part, share = ("one turn", "turn_share") if is_ring else (f"the {shape}", "shape_share")
         said = f"{part} holds {percent(best[share])} of the variance among its values' mean activations"
         clause = f"lies on a {shape}" + f" at {_where(own, tested)}" * (len(tested) > 1)
     else:
-        said = f"one turn over its values holds {percent(best['turn_share'] or 0)} of the variance among their mean activations"
+        said = "no named shape passes its test"
+        if best["turn_share"] is not None:
+            said = f"one turn over its values holds {percent(best['turn_share'])} of the variance among their mean activations"
         clause = "follows its order along a curve, with no ring or other named shape"
         clause = clause if is_smooth else "has no shape in the order given"
         clause = "repeats with several periods" if periods[1:] else clause

@@ -154,7 +154,7 @@ def _described(path: Path, folder: str) -> tuple[Design, str, str]:
             found = _of_sparsify(settings), folder, _SPARSIFY
     except KeyError as error:
         raise UserError(f"{path} does not state {error}", _FORMATS) from None
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError) as error:
         raise UserError(f"cannot use {path}: {first_line(error)}", _FORMATS) from None
     WEIGHTS.check(found[0].width * found[0].n_features, str(path.parent))
     return found

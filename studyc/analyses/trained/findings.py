@@ -58,8 +58,9 @@ def findings(results: Results) -> Iterator[Finding]:
             *(f"On {o['test_task']} it reaches {_score(o, row)}." for o in others),
         ]
         caution = "; ".join(_cautions(row, others)) or None
-        if _beats_guessing(row) and _is_matched(row, "control"):
-            answer = f"The {probe} {reached}, but is not shown to beat its control."
+        if _beats_guessing(row) and (row["low"] is None or _is_matched(row, "control")):
+            doubt = "has no interval" if row["low"] is None else "is not shown to beat its control"
+            answer = f"The {probe} {reached}, but {doubt}."
             yield Finding(name, answer, "unclear", evidence, caution, link)
         elif _beats_guessing(row):
             answer = f"It can be read: the {probe} {reached}."
@@ -88,6 +89,7 @@ def methods(results: Results) -> Iterator[str]:
     ]
     if probes:
         yield f"We fitted {in_words(probes)} to the training part, made any choice of layer on the validation part, and report scores on the test part."
+    if results.query("FROM refereed WHERE low IS NOT NULL LIMIT 1").rows:
         yield "Their 95% intervals are over independent units of the test part, and leave out the variation between trainings."
 
 

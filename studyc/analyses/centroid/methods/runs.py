@@ -24,7 +24,7 @@ _BLOCK = 8  # of running sums, which are added up a block's place at a time
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class Partition:
     """All that a null depends on: which rows take part, and the sizes of the groups."""
 
     kept: NDArray[np.bool_]
@@ -50,14 +50,14 @@ class Grouping:
 class Runs:
     """The runs of some shuffles. It is made once, and sums any columns of the rows."""
 
-    def __init__(self, groupings: Sequence[Grouping], orders: Ints, device: str) -> None:
-        cuts = [grouping.cuts(orders) for grouping in groupings]
+    def __init__(self, partitions: Sequence[Partition], orders: Ints, device: str) -> None:
+        cuts = [partition.cuts(orders) for partition in partitions]
         self._shape = len(orders), sum(own.shape[1] for own in cuts), -1
         self._pieces, self._differences = _pieces_and_differences(orders, cuts, device)
-        self._corrections = _corrections(groupings, orders, cuts, device)
+        self._corrections = _corrections(partitions, orders, cuts, device)
 
     def sums(self, rows: Tensor) -> Tensor:
-        """(shuffles, the groups of all groupings, columns)."""
+        """(shuffles, the groups of all partitions, columns)."""
         sums = self._pieces.sums(rows)
         if self._differences:
             _accumulate(sums.view(self._shape[0], -1, _BLOCK, rows.shape[1]))
@@ -109,18 +109,18 @@ def _pieces_and_differences(
 
 
 def _corrections(
-    groupings: Sequence[Grouping], orders: Ints, cuts: list[Ints], device: str
+    partitions: Sequence[Partition], orders: Ints, cuts: list[Ints], device: str
 ) -> _Bags | None:
     """What each run lacks: less the rows that its cell leaves out, or a sparse cell's own."""
-    if all(grouping.kept.all() for grouping in groupings):
+    if all(partition.kept.all() for partition in partitions):
         return None
     picks, ends, signs, before = [], [], [], 0
-    for grouping, own in zip(groupings, cuts, strict=True):
-        taken, sign = (grouping.kept, 1) if grouping.is_sparse else (~grouping.kept, -1)
+    for partition, own in zip(partitions, cuts, strict=True):
+        taken, sign = (partition.kept, 1) if partition.is_sparse else (~partition.kept, -1)
         rows = orders[taken[orders]] if taken.any() else orders[:, :0]
         picks.append(rows.reshape(len(orders), -1))
         signs.append(np.full(picks[-1].shape, sign))
-        ends.append(before + sign * (np.cumsum(grouping.counts) - own))
+        ends.append(before + sign * (np.cumsum(partition.counts) - own))
         before += picks[-1].shape[1]
     return _Bags.of(
         np.hstack(picks), np.hstack(ends), device, single(np.hstack(signs).ravel(), device)

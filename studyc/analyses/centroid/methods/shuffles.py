@@ -13,7 +13,7 @@ from torch import Tensor
 
 from studyc.core.arrays import LEFT_OUT, Floats, Ints
 
-from .runs import Grouping, Runs
+from .runs import Partition, Runs
 from .tensors import product, room, single, to_numpy
 from .threads import map_on_cores
 
@@ -52,36 +52,36 @@ def spectra_under(
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[Floats]:
     """`null_spectra` for shuffles that are given."""
-    groupings, index_of = _distinct_groupings(cells)
+    partitions, index_of = _distinct_partitions(cells)
     parts = []
-    for part in map_on_cores(_Layer(x, groupings, device).spectra, shuffles):
+    for part in map_on_cores(_Layer(x, partitions, device).spectra, shuffles):
         parts.append(part)
         advance(len(part[0]))
     joined = [np.concatenate(found) for found in zip(*parts, strict=True)]
     return [joined[index] for index in index_of]
 
 
-def _distinct_groupings(cells: Sequence[Ints]) -> tuple[list[Grouping], list[int]]:
-    groupings: dict[bytes, Grouping] = {}
+def _distinct_partitions(cells: Sequence[Ints]) -> tuple[list[Partition], list[int]]:
+    partitions: dict[bytes, Partition] = {}
     keys = []
     for codes in cells:
         kept = codes != LEFT_OUT
         counts = np.sort(np.bincount(codes[kept]))  # the order of groups changes no spectrum
         keys.append(kept.tobytes() + counts.tobytes())
-        groupings.setdefault(keys[-1], Grouping(kept, counts))
-    return list(groupings.values()), [list(groupings).index(key) for key in keys]
+        partitions.setdefault(keys[-1], Partition(kept, counts))
+    return list(partitions.values()), [list(partitions).index(key) for key in keys]
 
 
 class _Layer:
     """The rows on the device, in strips of columns."""
 
-    def __init__(self, x: Floats, groupings: list[Grouping], device: str) -> None:
-        self.groupings, self.device, self.width = groupings, device, x.shape[1]
-        self.sizes = [len(grouping.counts) for grouping in groupings]
-        counts = np.concatenate([grouping.counts for grouping in groupings])[:, None]
-        totals = np.array([grouping.counts.sum() for grouping in groupings])[:, None]
+    def __init__(self, x: Floats, partitions: list[Partition], device: str) -> None:
+        self.partitions, self.device, self.width = partitions, device, x.shape[1]
+        self.sizes = [len(partition.counts) for partition in partitions]
+        counts = np.concatenate([partition.counts for partition in partitions])[:, None]
+        totals = np.array([partition.counts.sum() for partition in partitions])[:, None]
         weights = 1 / np.sqrt(counts * np.repeat(totals, self.sizes, axis=0))
-        kept = np.array([grouping.kept for grouping in groupings], dtype=np.float32)
+        kept = np.array([partition.kept for partition in partitions], dtype=np.float32)
 
         # A group's weighted centroid is its sum times a weight, plus an offset for the cell's mean.
         self.weights, self.strips = single(weights, device), []
@@ -93,13 +93,13 @@ class _Layer:
             self.strips.append((columns, single(rows, device), single(offsets, device)))
 
     def spectra(self, orders: Ints) -> list[Floats]:
-        """Of each grouping, under each of these orders of the rows."""
+        """Of each partition, under each of these orders of the rows."""
         groups, parts = sum(self.sizes), []
         at_once = min(len(orders), max(1, _WORKING_FLOATS // (groups * self.width)))
         reused = room((at_once, groups, self.width + _PADDING), self.device)[..., : self.width]
         for start in range(0, len(orders), at_once):
             some = orders[start : start + at_once]
-            runs, centroids = Runs(self.groupings, some, self.device), reused[: len(some)]
+            runs, centroids = Runs(self.partitions, some, self.device), reused[: len(some)]
             for columns, rows, offsets in self.strips:
                 torch.addcmul(offsets, runs.sums(rows), self.weights, out=centroids[..., columns])
             parts.append([_spectrum(own) for own in torch.split(centroids, self.sizes, dim=1)])
