@@ -15,7 +15,7 @@ LANDMARKS = {
     "rings": (
         "Months and weekdays lie on rings (Engels et al. 2024)",
         "Rings in GPT-2",
-        """SELECT string_agg(concept || 's: ' || strict_shape, '; ' ORDER BY cell) FROM verdicts
+        """SELECT string_agg('A ' || strict_shape || ' of ' || concept || 's.', ' ' ORDER BY cell) FROM verdicts
         WHERE model = 'gpt2' AND concept IN ('month', 'weekday')""",
     ),
     "numbers": (
@@ -70,7 +70,8 @@ LANDMARKS = {
         "Log-odds: DAS 6.65, whole vector 1.97, means 1.83, probe 1.77, PCA 0.97, random 0.01",
         """WITH names(start, name) AS (VALUES ('search', 'DAS'), ('(whole', 'whole vector'),
             ('means', 'means'), ('logistic', 'probe'), ('component', 'PCA'), ('(random', 'random'))
-        SELECT string_agg(printf('%s %.2f', name, abs(mean_effect)), ', ' ORDER BY abs(mean_effect) DESC)
+        SELECT 'On words of our own: '
+            || string_agg(printf('%s %.2f', name, abs(mean_effect)), ', ' ORDER BY abs(mean_effect) DESC)
         FROM method_comparison JOIN names ON starts_with(subspace, start)""",
     ),
     "illusion": (
