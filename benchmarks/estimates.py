@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.measured_runs import measured_run, planned
 from studyc.core.shipped import examples
 
-STUDIES = ("demo", "truth", "cities", "greater-than", "encoder", "sentiment", "rings")
+STUDIES = ("demo", "truth", "greater-than", "cities", "sentiment", "encoder", "rings")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
