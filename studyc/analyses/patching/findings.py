@@ -145,7 +145,7 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
         )
     is_toward = (first["fraction"] or 0) > 0
     verb = "moves the answer toward the other prompt's" if is_toward else "changes the answer"
-    answer = f"{deed} {verb}{' most' * (first['n_tried'] > 1)} at {first['site_text']}."
+    answer = f"{deed} {verb}{', most of all' * (first['n_tried'] > 1)} at {first['site_text']}."
     if first["illusory"]:
         answer = f"{answer[:-1]}, but that may be an illusion."
     elif doubtful := [row["site_text"] for row in listed if row["illusory"]]:
