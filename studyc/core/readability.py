@@ -3,13 +3,14 @@
 A concept's values are (examples, roles): one column of class numbers, or columns of real numbers.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from studyc.core.arrays import Floats, Ints, deal_folds
-from studyc.core.scores import Estimate, accuracy_of, r2_of
+from studyc.core.scores import Estimate, accuracy_of, columns_of, r2_of
 
 _PENALTIES = np.logspace(-4, 3, 15)  # of the mean square of a centred activation's length
 _FOLDS = 5
@@ -53,6 +54,16 @@ def guess(values: NDArray[Any], count: int) -> NDArray[Any]:
     """What is predicted from no activation at all: the commonest class, or the mean."""
     best = [np.bincount(values[:, 0]).argmax()] if has_classes(values) else values.mean(axis=0)
     return np.tile(best, (count, 1))
+
+
+def scores(
+    predictions: Mapping[str, NDArray[Any] | None], values: NDArray[Any], units: Ints
+) -> dict[str, Any]:
+    """The name of the `score`, and each prediction's with its interval, as `read_{name}`."""
+    row: dict[str, Any] = {"score": "accuracy" if has_classes(values) else "r2"}
+    for name, predicted in predictions.items():
+        row |= columns_of(f"read_{name}", score(predicted, values, units))
+    return row
 
 
 def score(predicted: NDArray[Any] | None, values: NDArray[Any], units: Ints) -> Estimate | None:

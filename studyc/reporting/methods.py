@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from studyc.reporting.findings import counted, in_words, plugins_with_results
 from studyc.results.queries import Results
@@ -25,6 +26,12 @@ def threshold(results: Results, name: str) -> str:
     """As it was in force; several where tasks differ."""
     query = "SELECT DISTINCT value::DOUBLE FROM thresholds WHERE threshold = $name ORDER BY ALL"
     return " or ".join(f"{value:,g}" for (value,) in results.query(query, name=name).rows)
+
+
+def stated(results: Results, section: str) -> Any:
+    """A section of the study that was run, with its defaults."""
+    [(study,)] = results.query("SELECT study FROM shown_run").rows
+    return json.loads(study)[section]
 
 
 def _setup(results: Results) -> Iterator[str]:

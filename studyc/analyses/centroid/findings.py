@@ -18,7 +18,7 @@ from studyc.results.queries import Results
 
 _MANY = 8  # concepts, past which a count of them all comes first
 _CELLS = """
-SELECT v.*, site_text(v.layer, v.site) AS place, c.related, c.ordered, c.n_values AS all_values,
+SELECT v.*, site_text(v.layer, v.site) AS place, c.related, c.n_values AS all_values,
     d.z_score, d.p_value, o.p_value AS order_p, o.variance_share AS turn_share, o.closing_gap,
     e.variance_share AS shape_share, e.lead_over_unordered,
     r.own_share, r.own_share_low, r.own_share_high,

@@ -1,6 +1,5 @@
 """What each search found, in plain sentences."""
 
-import json
 from collections.abc import Iterator
 
 from studyc.reporting.findings import (
@@ -11,12 +10,12 @@ from studyc.reporting.findings import (
     percent,
     subject,
 )
+from studyc.reporting.methods import stated
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 
 _SEARCHES = """
-SELECT r.*, site_text(layer, site) AS place, c.accuracy AS control_accuracy, c.unpatched_accuracy AS control_unpatched,
-    c.log_odds AS control_odds, c.log_odds_high AS control_high
+SELECT r.*, site_text(layer, site) AS place, c.log_odds AS control_odds, c.log_odds_high AS control_high
 FROM (FROM interchanges WHERE NOT control) r LEFT JOIN (FROM interchanges WHERE control) c USING (probe, model, task, prompt, read_at, layer, site, rank)
 ORDER BY probe, model, task, prompt, read_at, r.log_odds DESC NULLS LAST, layer, site, rank"""
 _KEYS = ("probe", "model", "task", "prompt", "read_at")
@@ -42,30 +41,19 @@ def findings(results: Results) -> Iterator[Finding]:
         caution += f"; this is the best of {len(rows):,} searches, chosen on the test" * (
             len(rows) > 1
         )
-        if (best["log_odds_low"] or 0) > max(0, best["control_high"] or 0):
-            yield Finding(
-                name,
-                "The search finds a subspace that moves the answer.",
-                "yes",
-                evidence,
-                caution,
-                "#searches",
-            )
-        else:
-            yield Finding(
-                name,
-                "The search does not clearly beat its control, or no patch.",
-                "no",
-                evidence,
-                caution,
-                "#searches",
-            )
+        works = (best["log_odds_low"] or 0) > max(0, best["control_high"] or 0)
+        answer = (
+            "The search finds a subspace that moves the answer."
+            if works
+            else "The search does not clearly beat its control, or no patch."
+        )
+        yield Finding(name, answer, "yes" if works else "no", evidence, caution, "#searches")
 
 
 def methods(results: Results) -> Iterator[str]:
-    [(study,)] = results.query("SELECT study FROM shown_run").rows
+    probes = stated(results, "probes")
     for (probe,) in results.query("SELECT DISTINCT probe FROM interchanges ORDER BY ALL").rows:
-        keys = json.loads(study)["probes"][probe]
+        keys = probes[probe]
         steps, size, rate = (keys[name] for name in ("steps", "batch_size", "learning_rate"))
         repeated = (
             ", and repeated the search with an arbitrary token for each answer" * keys["control"]

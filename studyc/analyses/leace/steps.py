@@ -9,9 +9,8 @@ import numpy as np
 from studyc.core import readability
 from studyc.core.arrays import random_basis, random_stream
 from studyc.core.intervals import means_over_units
-from studyc.core.scores import columns_of
 from studyc.core.sites import Site
-from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.steps import Artifact, Context, Cost, ModelStep, Step
 from studyc.core.work import DataSizes, Work
 from studyc.steps.asking import Asked
 from studyc.steps.editors import Fitted
@@ -69,9 +68,7 @@ class ReadErased(Step):
             "unseen_before": in_folds(unseen, rng=random_stream(self.seed, "folds")),
             "unseen_after": in_folds(erase(unseen), rng=random_stream(self.seed, "folds")),
         }
-        row: Row = {"score": "accuracy" if readability.has_classes(values) else "r2"}
-        for name, predicted in predictions.items():
-            row |= columns_of(f"read_{name}", readability.score(predicted, actual, units))
+        row = readability.scores(predictions, actual, units)
         row |= {"rank": erase.basis.shape[1], "n_train": len(x), "n_test": len(unseen)}
         row["variance_erased"] = np.var(x - erase(x), axis=0).sum() / np.var(x, axis=0).sum()
         return Artifact(tables={"erasures": [row]})

@@ -1,6 +1,5 @@
 """The largest effects of each intervention, in plain sentences."""
 
-import json
 from collections.abc import Iterator
 
 from studyc.core.steps import Row
@@ -12,7 +11,7 @@ from studyc.reporting.findings import (
     in_words,
     percent,
 )
-from studyc.reporting.methods import threshold
+from studyc.reporting.methods import stated, threshold
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 
@@ -68,7 +67,7 @@ def methods(results: Results) -> Iterator[str]:
         any_value(path) AS path, any_value(method) AS method, count(*) AS n_effects, max(n_examples) AS n_examples,
         list(DISTINCT probe ORDER BY probe) FILTER (probe IS NOT NULL) AS probes, list(DISTINCT replace(measure, '_', ' ') ORDER BY replace(measure, '_', ' ')) AS measures
     FROM intervention_effects WHERE effect IS NOT NULL GROUP BY intervention ORDER BY intervention"""
-    stated = json.loads(results.query("SELECT study FROM shown_run").rows[0][0])["interventions"]
+    keys = stated(results, "interventions")
     for row in results.query(query).records():
         deed = _DEEDS.get(
             row["replacement"], "Steering along a {replacement} fitted to the training part"
@@ -80,7 +79,7 @@ def methods(results: Results) -> Iterator[str]:
         is_fitted = row["probes"] or row["type"] == "steer"
         part = (
             "examples that include the training part"
-            if stated[row["intervention"]].get("part") == "all"
+            if keys[row["intervention"]].get("part") == "all"
             else "test examples"
         )
         verb = "estimated to first order" if row["method"] == "gradient" else "measured"

@@ -116,14 +116,12 @@ class ScoreFeatures(Step):
             _features(autoencoder, each, chosen, context.device) for each in (x, unseen)
         )
         row: Row = {"n_features": len(chosen), "n_train": len(x), "n_test": len(unseen)}
-        row["score"] = "accuracy" if self.labels else "r2"
         predictions = {
             "chance": readability.guess(values, len(actual)),
             "features": readability.predict(trained, values, tested),
             "whole": readability.predict(x, values, unseen),
         }
-        for name, predicted in predictions.items():
-            row |= columns_of(f"read_{name}", readability.score(predicted, actual, units))
+        row |= readability.scores(predictions, actual, units)
         row |= self._spans(autoencoder, unseen, actual, chosen, ranked.arrays["varying"])
         features = [
             {"rank": rank + 1, "feature": feature, "train_share": share}

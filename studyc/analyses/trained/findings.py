@@ -1,6 +1,5 @@
 """Each trained probe's score at the layer that validation chose, in plain sentences."""
 
-import json
 from collections.abc import Iterator
 
 from studyc.core.steps import Row
@@ -12,13 +11,14 @@ from studyc.reporting.findings import (
     percent,
     subject,
 )
+from studyc.reporting.methods import stated
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 
 _FEW_UNITS = 10
 _ANOTHER_IS_BETTER = 0.05
 _BEST = """
-SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason, selectivity
+SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason
 FROM (SELECT *, count(*) OVER own AS n_tried, max(score) OVER own AS top FROM refereed WINDOW own AS (PARTITION BY subject, probe)) r
 JOIN trained_summary USING (trained_probe) WHERE r.featured ORDER BY trained_probe"""
 _TRANSFERS = """
@@ -74,7 +74,7 @@ def findings(results: Results) -> Iterator[Finding]:
 
 def methods(results: Results) -> Iterator[str]:
     query = """SELECT DISTINCT probe, type, r2 IS NOT NULL FROM trained_summary WHERE coalesce(accuracy, r2, uuas) IS NOT NULL ORDER BY ALL"""
-    stated = json.loads(results.query("SELECT study FROM shown_run").rows[0][0])["probes"]
+    keys = stated(results, "probes")
     kinds = {
         "trained": "a linear classifier trained by gradient descent",
         "logistic": "a logistic regression with a cross-validated penalty",
@@ -84,7 +84,7 @@ def methods(results: Results) -> Iterator[str]:
         "distance": "a linear map under which squared distances are those of the parse tree",
     }
     probes = [
-        f"{'a ridge regression' if is_regression else kinds.get(stated[probe].get('fit', kind), kind)} ({probe})"
+        f"{'a ridge regression' if is_regression else kinds.get(keys[probe].get('fit', kind), kind)} ({probe})"
         for probe, kind, is_regression in results.query(query).rows
     ]
     if probes:

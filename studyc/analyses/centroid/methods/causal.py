@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.core.arrays import LEFT_OUT, Floats, Ints
+from studyc.core.arrays import LEFT_OUT, Floats, Ints, random_basis
 
 _TRIES_PER_PAIR = 50
 
@@ -32,7 +32,7 @@ class Effect:
 
 def random_subspace(like: Floats, rng: np.random.Generator) -> Floats:
     """An orthonormal basis of the same width and rank, uniformly at random."""
-    return np.asarray(np.linalg.qr(rng.normal(size=like.shape)).Q)
+    return random_basis(len(like), like.shape[1], rng)
 
 
 def draw_pairs(

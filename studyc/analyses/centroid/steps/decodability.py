@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-import numpy as np
-
-from studyc.core.arrays import LEFT_OUT, leading_axes
+from studyc.core.arrays import leading_axes
 from studyc.core.cells import CellRows, first_conflict
 from studyc.core.steps import Artifact, Context, Cost, Row, Step
 from studyc.core.work import DataSizes, Work
@@ -52,9 +50,8 @@ class Decodability(Step):
         return effort.of_rank_tests([effort.n_values(self.data)], self.rule.permutations, sizes)
 
     def cost(self, examples: int, width: int) -> Cost:
-        codes = self.data.concept.coding.codes
-        values = np.sum(np.bincount(codes[codes != LEFT_OUT]) >= self.data.min_examples_per_value)
-        disk = 2 * 8 * width * min(int(values), width)  # the basis is cached and exported
+        rank = min(effort.n_values(self.data), width)
+        disk = 2 * 8 * width * rank  # the basis is cached and exported
         return Cost(disk_at_most=disk, memory=memory.of_rank_test(self.data, examples, width))
 
 

@@ -59,13 +59,14 @@ def _compared(first: Scored, second: Scored, context: Context) -> list[Row]:
     _, own, other = np.intersect1d(a["examples"], b["examples"], return_indices=True)
     if not len(own):
         return []
-    gains = a["outcomes"][own] - b["outcomes"][other]
     if "actual" in a:  # each R² is of the variance of the shared examples, not of its own test's
         ours = explained(a["actual"][own], a["predicted"][own])
         theirs = explained(b["actual"][other], b["predicted"][other])
         if ours is None or theirs is None:
             return []
         gains = (ours - theirs).mean(axis=1)
+    else:
+        gains = a["outcomes"][own] - b["outcomes"][other]
     value, low, high = mean_of(gains, a["units"][own])
     ends = (
         ((low, high), (-high, -low)) if low is not None and high is not None else ((None,) * 2,) * 2
