@@ -1,6 +1,7 @@
 """How long the command takes to answer, in multiples of importing NumPy. Each is a median."""
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--study", type=Path, default=examples()["numbers"])
     study = parser.parse_args().study
+    # pip compiles what it installs, NumPy too. A checkout is compiled by its first use.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with TemporaryDirectory() as folder:
         commands = {
             "import numpy": ("-c", "import numpy"),
