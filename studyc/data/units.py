@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,11 @@ class Columns:
 
     def has(self, name: str) -> bool:
         return self._evaluator.has(name)
+
+    def count_words(self, name: str, among: NDArray[np.bool_]) -> int:
+        """Its distinct cells, whatever their letter case and the spaces around them."""
+        cells = compress(self._evaluator.column(name), among)
+        return len({str(cell).strip().casefold() for cell in cells})
 
     def digests(self, names: Sequence[str]) -> Ints:
         """Equal where these columns are, in this task or in any other."""
@@ -156,7 +161,14 @@ def unit_of(
     def is_unit(names: tuple[str, ...]) -> bool:
         return set(names) <= {*fields, *helpers, *behind} or not seen.is_a_label(*names)
 
-    carriers: list[tuple[str, ...]] = [(column,) for column in candidates if carries(column)]
+    def only_respells(column: str) -> bool:
+        """As "Yes" and "yes " do, in a column that the model never sees."""
+        is_hidden = not continuous and column not in fields
+        return is_hidden and columns.count_words(column, target.present) <= seen.n_values
+
+    carriers: list[tuple[str, ...]] = [
+        (column,) for column in candidates if carries(column) and not only_respells(column)
+    ]
     is_input = any(map(is_concept, fields))
     crossed = not concept.role_names and sum(map(seen.recur, behind)) > 1
     if not is_input and not any(map(is_unit, carriers)):

@@ -61,6 +61,7 @@ def test_the_unit_is_the_coarsest_column_that_is_finer_than_the_concept(
 
 WORD, ROW = np.divmod(np.arange(800), 20)[0], np.arange(800)
 LABEL = WORD % 2
+TYPED = np.array(["no", "yes", "No", "YES"])[LABEL + 2 * (ROW % 2)]
 
 
 @pytest.mark.parametrize(
@@ -74,8 +75,9 @@ LABEL = WORD % 2
         ({"stars": 2 * LABEL + ROW % 2, "c": LABEL}, {}, None, "stars"),
         ({"note": [None if c else "toxic" for c in LABEL], "c": LABEL}, {}, None, None),
         ({"word": WORD, "c": ROW % 3}, {}, None, None),
+        ({"word": WORD, "typed": TYPED}, {"value": "typed.lower()"}, "word", None),
     ],
-    ids=["a homonym", "ids", "a sum", "a pair", "two carriers", "a label", "a flag", "nothing"],
+    ids=["homonym", "ids", "sum", "pair", "two carriers", "label", "flag", "nothing", "case"],
 )
 def test_units_in_tables_as_people_have_them(tmp_path, built_model, columns, concept, unit, rival):
     cells = zip(*(np.array(column).tolist() for column in columns.values()), strict=True)
