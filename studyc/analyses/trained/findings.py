@@ -15,7 +15,7 @@ from studyc.reporting.methods import stated
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 
-_FEW_UNITS = 10
+_FEW_UNITS, _SMALL_TEST = 10, 100
 _ANOTHER_IS_BETTER = 0.05
 _BEST = """
 SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason
@@ -41,10 +41,8 @@ _GUESSES = {
 def findings(results: Results) -> Iterator[Finding]:
     transfers = results.query(_TRANSFERS).records()
     for row in results.query(_BEST).records():
-        name, link = (
-            subject(row, "concept", "model", "task", "prompt", "read_at"),
-            f"#cell={row['cell']}",
-        )
+        name = subject(row, "concept", "model", "task", "prompt", "read_at", "probe")
+        link = f"#cell={row['cell']}"
         probe = f"probe “{row['probe']}”" + (f" ({row['widths']})" if row["widths"] else "")
         if row["score"] is None:
             yield Finding(
@@ -130,7 +128,8 @@ def _cautions(row: Row, others: list[Row]) -> Iterator[str]:
     )
     for key, words in _BASELINES.items():
         if key != row["site"] and _is_matched(row, key):
-            luck = ", as one draw of them can by luck on a small test" * (key == "control")
+            may_be_luck = key == "control" and (row["n_test_units"] or 0) < _SMALL_TEST
+            luck = ", as one draw of them can by luck on a small test" * may_be_luck
             yield f"{words} does about as well{luck}"
     if row["converged"] is False:
         yield "the probe was still improving when its training ended"
