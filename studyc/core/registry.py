@@ -15,6 +15,7 @@ from studyc.errors import UserError, first_line
 
 if TYPE_CHECKING:
     from studyc.models.adapters import ModelAdapter
+    from studyc.planning.planner import Planner
     from studyc.reporting.findings import Finding
     from studyc.results.queries import Result, Results
     from studyc.spec.analyses import Intervention, Probe
@@ -38,6 +39,8 @@ class Plugin:
     adapters: tuple[ModelAdapter, ...] = ()
     thresholds: type[Thresholds] | None = None
     limits: tuple[Limit, ...] = ()
+    comparisons: Callable[[Planner], None] | None = None
+    """Plans the steps that span several probes or interventions, after each has planned its own."""
     tables: tuple[str, ...] = ("tables.sql",)
     views: tuple[str, ...] = ()
     keys: Mapping[str, str] = field(default_factory=dict)

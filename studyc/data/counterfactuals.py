@@ -26,6 +26,10 @@ class Counterfactuals:
     present: NDArray[np.bool_]
     """False where an example has no partner, and stands in for one itself."""
 
+    def count_same(self, answers: tuple[Answer, ...] | None) -> int:
+        """Of those that leave the examples' answers as they were."""
+        return _count_equal(answers or (), self.answers or (), self.present)
+
 
 def counterfactuals_of(
     spec: Counterfactual,
@@ -53,7 +57,7 @@ def counterfactuals_of(
         if same := _count_equal(own.prompts[name].texts, other.texts, found.present):
             hint = "nothing can change there; leave those out with `where`"
             warn(f"this leaves the prompt as it was in {same:,} of {count:,} examples", hint)
-    if same := _count_equal(own.answers or (), found.answers or (), found.present):
+    if same := found.count_same(own.answers):
         hint = "if the answer is a column of its own, `set` must replace it too"
         warn(f"this leaves the answer as it was in {same:,} of {count:,} examples", hint)
     return found

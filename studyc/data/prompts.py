@@ -1,5 +1,6 @@
 """Fills prompt templates, noting where each field lies, and lists each example's answers."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -38,6 +39,10 @@ class Prompts:
 
 def members_of(answer: Answer) -> tuple[str, ...]:
     return (answer,) if isinstance(answer, str) else answer
+
+
+def answer_as_text(answer: Answer) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def fill(template: str, evaluator: Evaluator, warn: Callable[[str, str], None]) -> Prompts:

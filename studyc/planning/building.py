@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from studyc.core.plan import Plan
+from studyc.core.registry import plugins
 from studyc.core.steps import Row
+from studyc.data.prompts import answer_as_text
 from studyc.models.checkpoints import Weights
 from studyc.planning.checking import CheckedStudy
 from studyc.planning.models import ResolvedModel
@@ -19,6 +21,8 @@ def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
     planner = Planner(checked, models)
     for name, analysis in checked.study.analyses:
         analysis.plan(name, planner)
+    for compare in filter(None, (plugin.comparisons for plugin in plugins())):
+        compare(planner)
     if not checked.study.analyses:  # then it asks only how well the models answer
         for model in (model for model in models if isinstance(model.origin, Weights)):
             for task in (t for t in checked.study.tasks_of(model.name) if t in checked.datasets):
@@ -29,6 +33,7 @@ def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
     draft.tables["concepts"] = [
         row for task in checked.study.tasks for row in _concept_rows(checked, task)
     ]
+    draft.tables["counterfactuals"] = list(_counterfactual_rows(checked))
     draft.tables["thresholds"] = [
         {"task": task, "threshold": name, "value": json.dumps(value)}
         for task in checked.study.tasks
@@ -61,6 +66,16 @@ def _model_row(model: ResolvedModel) -> Row:
         "n_layers": checkpoint.n_layers,
         "width": checkpoint.width,
     }
+
+
+def _counterfactual_rows(checked: CheckedStudy) -> Iterator[Row]:
+    for task, name, pair in checked.pairs:
+        dataset = checked.datasets[task]
+        other = dataset.counterfactuals[name]
+        row: Row = {"task": task, "counterfactual": name, "n_pairs": int(other.present.sum())}
+        for prefix, (text, answer) in zip(("", "counterfactual_"), pair, strict=True):
+            row |= {f"{prefix}text": text, f"{prefix}answer": answer and answer_as_text(answer)}
+        yield row | {"n_same_answer": other.count_same(dataset.answers)}
 
 
 def _concept_rows(checked: CheckedStudy, task: str) -> Iterator[Row]:

@@ -110,6 +110,19 @@ CREATE TABLE history.examples (
     logit_difference DOUBLE -- The answer's log-probability less the foil's.
 );
 
+-- Each counterfactual of each task, with one pair in the task's first prompt to show it by.
+CREATE TABLE history.counterfactuals (
+    run_id INTEGER,
+    task VARCHAR,
+    counterfactual VARCHAR, -- Its name in the study file.
+    n_pairs INTEGER, -- Examples that have one, kept or not.
+    n_same_answer INTEGER, -- Those whose answer it leaves as it was.
+    text VARCHAR, -- The prompt of the first such example.
+    answer VARCHAR, -- Its answer; a JSON list where any of several is correct.
+    counterfactual_text VARCHAR, -- Its counterfactual's prompt.
+    counterfactual_answer VARCHAR -- The answer to that.
+);
+
 -- The part that each example is in, kept or not. Streams are not listed.
 CREATE TABLE history.splits (
     run_id INTEGER,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from studyc.core.arrays import LEFT_OUT, number_distinct
 from studyc.core.steps import Artifact, Context, Cost, Row, Step, warning
 from studyc.core.work import DataSizes, Work
-from studyc.data.prompts import Answer
+from studyc.data.prompts import Answer, answer_as_text
 from studyc.data.table import Table, plain
 from studyc.models.encoded import Encoded
 from studyc.steps.capture import Grade
@@ -50,8 +50,8 @@ class Keep(Step):
                 "example": source_row,
                 "columns": json.dumps({k: plain(c[i]) for k, c in self.table.columns.items()}),
                 "text": self.texts and self.texts[i],
-                "answer": self.answers and _shown(self.answers[i]),
-                "foil": self.foils and _shown(self.foils[i]),
+                "answer": self.answers and answer_as_text(self.answers[i]),
+                "foil": self.foils and answer_as_text(self.foils[i]),
                 "eligible": eligible[i],
                 "kept": kept[i],
                 **(grades[i] if grades else {}),
@@ -135,10 +135,6 @@ class Select(Step):
 def count_first_tokens(position: Position, examples: Iterable[Encoded]) -> int:
     exposed = (each for each in examples if each.is_causal and not each.text.start)
     return sum(0 in position.span_in(each) for each in exposed)
-
-
-def _shown(answer: Answer) -> str:
-    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def first_token_message(count: int) -> str:

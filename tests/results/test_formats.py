@@ -45,6 +45,7 @@ def test_format_1_opens_whole(first):
     later |= {"effect_controls", "audits", "generations", "subspace_angles", "interchanges"}
     later |= {"erasures", "erasure_effects", "autoencoders", "feature_sets", "features"}
     assert empty == {
+        "counterfactuals",
         "predictions",
         "truncations",
         "warnings",

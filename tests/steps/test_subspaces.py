@@ -199,6 +199,26 @@ def test_a_steering_is_judged_by_a_rise_and_a_neighbour_has_no_waypoint(built_mo
     assert "on the way" not in ring.answer
 
 
+@pytest.mark.parametrize(
+    ("answer", "other", "same", "verb"),
+    [("f'a{u}'", "a5", False, "moves the answer toward"), ("'a0'", "a0", True, "changes the")],
+)
+def test_a_patch_moves_toward_another_answer_only_if_there_is_one(
+    built_model, tmp_path, answer, other, same, verb
+):
+    study = circles_study(built_model, interventions={"swap": {"type": "patch", "from": "five"}})
+    task = study["tasks"]["read"]
+    task |= {"answer": answer, "foil": "'a9'", "counterfactuals": {"five": {"set": {"u": "5"}}}}
+    task |= {"concepts": {}, "examples": task["examples"] | {"where": "u == 0"}}
+    folder = run_study(study, out=tmp_path).folder
+    query = "SELECT answer, counterfactual_answer, n_same_answer = n_pairs FROM counterfactuals"
+    assert studyc.sql(folder, query).rows == [("a0", other, same)]
+    with open_results(folder) as results:
+        [finding] = findings_of(results)
+    assert verb in finding.answer
+    assert f"→ <q>{other}</q>\n<small>“five”" in studyc.report(folder).read_text("utf-8")
+
+
 def test_a_searchs_own_score_is_the_effect_of_a_patch_through_it(subspace_run):
     query = "SELECT log_odds FROM interchanges WHERE layer = 1 AND NOT control"
     [(odds,)] = studyc.sql(subspace_run, query).rows

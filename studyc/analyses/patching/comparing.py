@@ -78,11 +78,9 @@ def scopes_of(name: str, spec: Changing, planner: Planner) -> Iterator[Scope]:
                     )
 
 
-def plan_angles(name: str, planner: Planner) -> None:
-    """For all of the study's interventions at once, when it is the first one's turn."""
+def plan_angles(planner: Planner) -> None:
+    """Between the subspaces that the study's interventions go through at one place."""
     specs = {n: s for n, s in planner.study.interventions.items() if isinstance(s, Changing)}
-    if name != next(iter(specs)):
-        return
     found: dict[tuple[tuple[str, object], ...], dict[Fitted, Labels]] = defaultdict(dict)
     for each in (s for key, spec in specs.items() for s in scopes_of(key, spec, planner)):
         for site in {site for trial in each.trials for site in trial} if each.fit else ():

@@ -18,7 +18,8 @@ from studyc.results.queries import Results
 _SHOWN = 3
 _EFFECTS = """
 SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random,
-    count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls
+    count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls,
+    (e.task, e.counterfactual) IN (SELECT (task, counterfactual) FROM counterfactuals WHERE n_same_answer = n_pairs) AS has_one_answer
 FROM ranked_effects e LEFT JOIN audits a ON effect_key(a) = effect_key(e)
 LEFT JOIN (
     SELECT effect_key(c) AS key, map_from_entries(list((control, {effect: effect, difference: difference,
@@ -118,7 +119,7 @@ def _beside(row: Row) -> str:
 def _replaced(name: str, rows: list[Row]) -> Finding:
     # Of a patch, what moves the answer toward the other prompt's comes before what works against it.
     standing = [row for row in rows if row["significant"]]
-    against = [row for row in standing if (row["fraction"] or 0) < 0]
+    against = [row for row in standing if _leaning(row) < 0]
     toward = [row for row in standing if row not in against]
     listed = [*toward[: _SHOWN - bool(against)], *against[: 1 if toward else _SHOWN]] or rows[:1]
     first, link = listed[0], "#patching"
@@ -142,7 +143,7 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
             first["caution"],
             link,
         )
-    is_toward = (first["fraction"] or 0) > 0
+    is_toward = _leaning(first) > 0
     verb = "moves the answer toward the other prompt's" if is_toward else "changes the answer"
     answer = f"{deed} {verb}{', most of all' * (first['n_tried'] > 1)} at {first['site_text']}."
     if first["illusory"]:
@@ -152,6 +153,11 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
     return Finding(
         name, answer, "unclear" if first["illusory"] else "yes", evidence, _cautions(listed), link
     )
+
+
+def _leaning(row: Row) -> float:
+    """Toward the other prompt's answer, if that is another."""
+    return 0 if row["has_one_answer"] else row["fraction"] or 0
 
 
 def _effect_in_words(row: Row) -> str:

@@ -17,7 +17,7 @@ from studyc.spec.positions import field_names
 from studyc.steps.editors import Fitted
 from studyc.steps.splits import Parts
 
-from .comparing import EVERYWHERE, Scope, plan_angles, scopes_of
+from .comparing import EVERYWHERE, Scope, scopes_of
 from .steps.dissect import Audit, Dissect
 from .steps.effects import Effects, Grid, Largest, Search
 from .steps.means import Average
@@ -39,7 +39,6 @@ def plan_intervention(name: str, spec: Replacing, planner: Planner) -> None:
         options = {"searches": tuple(searches), "by_example": spec.by_example}
         options |= {"seed": planner.study.seed, "size": f"sweeps: {len(searches):,}"}
         planner.draft.share(Effects, {"intervention": name}, options.copy)
-    plan_angles(name, planner)
 
 
 class _Sweep:

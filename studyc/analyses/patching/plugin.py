@@ -2,6 +2,7 @@
 
 from studyc.core.registry import Plugin
 
+from .comparing import plan_angles
 from .findings import findings, methods
 from .limits import LIMITS
 from .options import AblateIntervention, PatchIntervention
@@ -15,6 +16,7 @@ PLUGIN = Plugin(
     interventions=(PatchIntervention, AblateIntervention, SteerIntervention),
     thresholds=PatchingThresholds,
     limits=LIMITS,
+    comparisons=plan_angles,
     views=("views.sql",),
     tables=("tables.sql", "audits.sql"),
     figures=("figures",),

@@ -19,7 +19,7 @@ from studyc.spec.study import Study
 from studyc.steps.splits import Parts
 
 from .changing import Changing
-from .comparing import Scope, plan_angles, scopes_of
+from .comparing import Scope, scopes_of
 from .methods.routes import Along, Route
 from .steps.shifts import Steering
 from .steps.steer import RunSteering, SteeringEffects
@@ -120,7 +120,6 @@ class SteerIntervention(Changing):
                 "seed": study.seed,
             }
             planner.draft.share(SteeringEffects, {"intervention": name}, options.copy)
-        plan_angles(name, planner)
 
     def concepts_for(self, study: Study, task: str, probe: str | None) -> list[str | None]:
         if self._has_route:
