@@ -93,7 +93,8 @@ class CheckDiscriminant(CovarianceDiagnostic):
 
     def work(self, sizes: DataSizes) -> Work:
         covariance = Work(products=2 * sizes.examples * sizes.width**2 + 2 * sizes.width**3)
-        return Work(seconds=0.25 + 6e-5 * effort.n_values(self.data) ** 2, shared=covariance)
+        shuffles = 2e-5 * sizes.examples + 5e-5 * effort.n_values(self.data) ** 2
+        return Work(seconds=0.02 + shuffles, shared=covariance)
 
     @classmethod
     def measure_alike(

@@ -20,7 +20,7 @@ class Tier(Step):
     seed: int
 
     def work(self, sizes: DataSizes) -> Work:
-        return Work(seconds=0.3 + 2e-5 * sizes.examples, shared=Work(seconds=0.5))
+        return Work(seconds=0.03 + 1e-5 * sizes.examples)
 
     def compute(self, context: Context) -> Artifact:
         if (fitted := self.fitting.fit(context)) is None:

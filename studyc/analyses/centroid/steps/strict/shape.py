@@ -37,7 +37,7 @@ class StrictShape(Step):
 
     def work(self, sizes: DataSizes) -> Work:
         count = effort.n_values(self.data.cell_data)
-        return effort.of_reading(sizes, 1, (0.2 + 0.015 * count) * (5 < count <= 500))
+        return effort.of_reading(sizes, 1, (0.02 + 0.005 * count) * (5 < count <= 500))
 
     def compute(self, context: Context) -> Artifact:
         data, rule = self.data.cell_data, self.rule
