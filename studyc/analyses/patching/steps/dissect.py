@@ -18,7 +18,7 @@ from studyc.steps.tokenize import Tokenize
 from ..methods.audit import NaturalRange, by_differing, by_reading
 from .chunks import chunks_within_budget
 from .means import Average
-from .pairs import Pairs, Prompted, Source
+from .pairs import WITHOUT_DONOR, Pairs, Prompted, Source
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,7 +68,7 @@ class Dissect(ModelStep):
             sites = {site for index in some for site in steps[index].sites}
             own = pairs.arrays["examples"][spots[:, 0]], spots[:, 2:4]
             before, donated = first._read(first.prompted.recipients, *own, sites, context), None
-            if first.source not in ("mean", "zero"):
+            if first.source not in WITHOUT_DONOR:
                 others = pairs.arrays["donors"][spots[:, 0]], spots[:, 4:]
                 donated = first._read(first.prompted.donors, *others, sites, context)
             for step in (steps[index] for index in some):
@@ -138,7 +138,7 @@ class Dissect(ModelStep):
             bases |= dict(zip(PARTS[name], (each.inside, each.outside), strict=True))
             row[f"{name}_share"] = each.share
 
-        is_natural = self.source not in ("mean", "zero")
+        is_natural = self.source not in WITHOUT_DONOR
         natural = np.vstack([before, whole]) if is_natural else before
         lengths = np.linalg.norm(whole - before, axis=1)
         moved = np.flatnonzero(lengths > 1e-4 * np.linalg.norm(before, axis=1))

@@ -16,7 +16,7 @@ from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
 
 from .cautions import agreement, cautions_of
 from .controls import KEYS, Controls
-from .pairs import Pairs, Source
+from .pairs import WITHOUT_DONOR, Pairs, Source
 from .replace import Replace, Trial
 
 _ROUNDING = 1e-5  # of the baseline, or of 1 nat
@@ -176,7 +176,7 @@ class _Summed:
         )
         own, is_natural = (
             self.effects.reshape(count, -1),
-            self.search.source not in ("mean", "zero"),
+            self.search.source not in WITHOUT_DONOR,
         )
         controls = Controls(own, named, self.units, self.seed, is_natural=is_natural)
         return controls, {row["site"]: row for row in rows}

@@ -24,6 +24,8 @@ from ..methods.alignment import Pieces, Place
 
 Source = Literal["counterfactual", "example", "mean", "zero", "resample"]
 """What is put in. `example` puts the example's activations into its counterfactual's run."""
+WITHOUT_DONOR = ("mean", "zero")
+"""What is put in then is no prompt's own activation."""
 SPOT = ("pair", "position", "start", "stop", "source_start", "source_stop")
 """The columns of `spots`. Under `mean`, `source_start` numbers the mean."""
 
@@ -181,7 +183,7 @@ class Pairs(Step):
     def _origin(
         self, like: Place | Position, donor: Encoded, means: dict[Hashable, int]
     ) -> tuple[int, int] | None:
-        if self.source in ("mean", "zero"):
+        if self.source in WITHOUT_DONOR:
             number = 0 if self.source == "zero" else means.get(like)
             return None if number is None else (number, number)
         if isinstance(like, Position):

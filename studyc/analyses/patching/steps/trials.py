@@ -23,6 +23,7 @@ from studyc.models.sweeps import Lane, Observed, Trial, observe, sweep
 from studyc.models.tokens import tokenizer_for
 
 from .dissect import put_in
+from .pairs import WITHOUT_DONOR
 
 if TYPE_CHECKING:
     from .replace import Replace
@@ -193,7 +194,7 @@ class Trials:
     def _live(self, pair: int, position: int) -> list[Spot]:
         """Until two prompts differ, a causal model gives both the same activations."""
         spots, own = self._spots[pair][position], self._recipient(pair)
-        if self._setup.source in ("mean", "zero") or not own.is_causal:
+        if self._setup.source in WITHOUT_DONOR or not own.is_causal:
             return spots
         shared = common_length(own.prompt, self._donor(pair).prompt)
         return [(to, of) for to, of in spots if to != of or to.stop > shared]
@@ -209,7 +210,7 @@ class Trials:
             rows: dict[range, int] = {}
             # A pair in which nothing can change still has a baseline.
             for position, spots in (live or {own[-1]: self._spots[pair][own[-1]][-1:]}).items():
-                if self._setup.source in ("mean", "zero"):
+                if self._setup.source in WITHOUT_DONOR:
                     sources = tuple(of.start for _, of in spots)
                 else:
                     sources = tuple(offset + rows.setdefault(of, len(rows)) for _, of in spots)
@@ -224,7 +225,7 @@ class Trials:
     ) -> tuple[Mapping[Site, Tensor], NDArray[Any] | float]:
         """What is put in, and for a patch the measures when the whole prompt is swapped."""
         setup, model = self._setup, self._context.model(self._first.weights)
-        if setup.source in ("mean", "zero"):
+        if setup.source in WITHOUT_DONOR:
             return self._means, np.nan
         is_patch = setup.source != "resample"
         questions = self._questions(pairs, self._donor, setup.measures if is_patch else ())
