@@ -47,6 +47,7 @@ def export(
     formats: str | Sequence[str],
     *,
     cell: int | None = None,
+    only: str | Sequence[str] = (),
     templates: PathName | None = None,
     out: PathName | None = None,
 ) -> list[Path]:
@@ -55,11 +56,14 @@ def export(
     `folder`, `templates`, `out`: As for `report`.
     `formats`: Of tables `latex`, `markdown` or `csv`; of figures `svg`, `pdf`, `png`, `vega-lite`.
     `cell`: A cell of `verdicts`, whose evidence is written in place of the report's.
+    `only`: The names of the tables and figures to write, as their files have them. By default all.
     """
     from studyc.reporting.writing import write_exhibits
 
     forms = [form.lower() for form in ([formats] if isinstance(formats, str) else formats)]
-    return write_exhibits(Path(folder), forms, cell, *_templates_and_out(folder, templates, out))
+    names = [only] if isinstance(only, str) else only
+    places = _templates_and_out(folder, templates, out)
+    return write_exhibits(Path(folder), forms, cell, names, *places)
 
 
 def _templates_and_out(

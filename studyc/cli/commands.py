@@ -191,11 +191,16 @@ def export(
         ),
     ],
     cell: Annotated[int | None, typer.Option(help="Export this cell's evidence instead.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Write just this table or figure. Repeat it for more."),
+    ] = None,
     templates: TemplateFolder = None,
     out: ReportOut = None,
 ) -> None:
     """Write the report's tables and figures as files, for a paper."""
-    for path in api.export(folder, formats, cell=cell, templates=templates, out=out):
+    paths = api.export(folder, formats, cell=cell, only=only or (), templates=templates, out=out)
+    for path in paths:
         print(path)
     cli.output.tell_notice(api.sql(folder, "SELECT 1"))
 

@@ -25,7 +25,12 @@ def write_report(folder: Path, own_templates: Path | None, out: Path) -> Path:
 
 
 def write_exhibits(
-    folder: Path, forms: Sequence[str], cell: int | None, own_templates: Path | None, out: Path
+    folder: Path,
+    forms: Sequence[str],
+    cell: int | None,
+    only: Sequence[str],
+    own_templates: Path | None,
+    out: Path,
 ) -> list[Path]:
     for form in set(forms) - set(SUFFIXES):
         raise UserError(f"there is no format `{form}`", suggest(form, SUFFIXES, "formats"))
@@ -38,9 +43,16 @@ def write_exhibits(
     if cell is not None and not templates.exhibits:
         hint = "`SELECT cell, concept, layer FROM verdicts` lists them"
         raise UserError(f"no centroid probe has a cell {cell}", hint)
+    exhibits = templates.exhibits
+    for name in (name for name in only if name not in exhibits):
+        raise UserError(f"there is no table or figure `{name}`", suggest(name, exhibits, "names"))
     paths = []
-    for name, exhibit in templates.exhibits.items():
-        for path, content in filter(None, (exhibit.file(name, form) for form in forms)):
+    for name in dict.fromkeys(only or exhibits):
+        files = list(filter(None, (exhibits[name].file(name, form) for form in forms)))
+        if only and not files:
+            hint = "tables are latex, markdown or csv; figures are svg, pdf, png or vega-lite"
+            raise UserError(f"`{name}` cannot be written as {' or '.join(forms)}", hint)
+        for path, content in files:
             paths.append(out / path)
             write_whole(paths[-1], content)
     return paths

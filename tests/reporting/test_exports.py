@@ -111,6 +111,14 @@ def test_names_from_users_text_stay_in_the_folder_and_apart(run):
     assert sum(path.name.startswith("claims-") for path in paths) == 2  # one for each rule
 
 
+def test_one_table_is_exported_by_its_name(cli, run):
+    assert cli("export", run, "csv", "svg", "--only", "models")[1].split() == [
+        str(run / "report/tables/models.csv")
+    ]
+    assert "did you mean `models`" in cli("export", run, "csv", "--only", "modles")[2]
+    assert "`models` cannot be written as svg" in cli("export", run, "svg", "--only", "models")[2]
+
+
 def test_templates_override_extend_and_add(run, templates):
     own = templates(
         {
