@@ -1,5 +1,7 @@
 """Which pairs a search is trained and tested on, and the answer that each should give."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from studyc.core.arrays import Ints, number_distinct, random_stream
@@ -25,6 +27,7 @@ def contests(asked: Asked, aimed: Tokenize | None, context: Context) -> list[Cho
 
 class ChoosePairs(Step):
     kind = "das_pairs"
+    version = 2
 
     asked: Asked
     aimed: Tokenize | None
@@ -49,10 +52,10 @@ class ChoosePairs(Step):
             for part in ("train", "test")
         )
         # A pair's mirror image has the same difference of activations.
-        tested = (
-            set() if "_given" in context.read(self.split).tables else {own[i].prompt for i in test}
-        )
-        train = train[np.array([donors[index].prompt not in tested for index in train], dtype=bool)]
+        seen = self.asked.position.identity if self.asked.position else attrgetter("prompt")
+        is_given = "_given" in context.read(self.split).tables
+        tested = set() if is_given else {seen(own[index]) for index in test}
+        train = train[np.array([seen(donors[index]) not in tested for index in train], dtype=bool)]
         if reason := kept.reason or context.read(self.split).reason or _why_empty(train, test):
             return Artifact(reason=reason)
         mirrored = number_distinct(frozenset((own[i].prompt, donors[i].prompt)) for i in test)
