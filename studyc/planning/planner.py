@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -24,6 +24,7 @@ from studyc.steps.concept import StoreConcept, StoreUnits
 from studyc.steps.contrast import Contrast
 from studyc.steps.editors import Fitted
 from studyc.steps.positions import Position
+from studyc.steps.recurrence import Recurrence
 from studyc.steps.selection import Keep, Select
 from studyc.steps.splits import DrawSplit, Identities
 from studyc.steps.stored import Import
@@ -161,6 +162,17 @@ class Planner:
         assert unit is not None
         inputs = self.tokens(point), self.grade(point), None if everywhere else position
         return Asked(*inputs, self.whole(point), unit.codes)
+
+    def recurrence(self, point: ReadPoint, site: Site, concept: str) -> Recurrence:
+        feed = partial(self.feeds.of_parts, point, site, concept, False)
+        return self.draft.add(
+            Recurrence,
+            {**point.labels, **site.labels, "concept": concept},
+            train=feed("train"),
+            test=feed("test"),
+            periods=self.study.tasks[point.task].concepts[concept].periods,
+            size=self.size(point, site),
+        )
 
     def identities(self, point: ReadPoint) -> Identities:
         return Identities(**self._position_inputs(point))

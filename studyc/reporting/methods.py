@@ -19,7 +19,7 @@ QUALIFY row_number() OVER (PARTITION BY task ORDER BY model, prompt) = 1"""
 def methods_of(results: Results) -> str:
     active = plugins_with_results(results)
     own = (sentence for plugin in active if plugin.methods for sentence in plugin.methods(results))
-    return " ".join([*_setup(results), *own])
+    return " ".join(dict.fromkeys([*_setup(results), *own]))
 
 
 def threshold(results: Results, name: str) -> str:

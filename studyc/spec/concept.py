@@ -81,7 +81,7 @@ class Concept(Section):
     related: Names = ()
     """Concepts that could produce the same geometry, removed to test ownership."""
     periods: Annotated[Several[Annotated[float, Field(gt=1)]], one_or_more(float)] = ()
-    """Periods known in advance, in steps of the ordered values. They join the candidates."""
+    """Periods known in advance, in steps of the ordered values or bins. Each is a candidate."""
     unit: str | None = None
     """The column that carries its values, such as the word that many sentences hold; or `none`."""
     tags: Names = ()

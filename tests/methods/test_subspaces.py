@@ -17,6 +17,7 @@ from studyc.analyses.sae.files import in_folder
 from studyc.analyses.sae.methods.autoencoder import Autoencoder, SomeFeatures
 from studyc.analyses.sae.methods.ranking import concept_axes, explained_shares
 from studyc.core.sites import Site
+from studyc.steps.recurrence import recurs
 from tests.support import PEERS, circle, orthonormal
 
 FOUND = load_file(PEERS / "found.safetensors")
@@ -108,3 +109,22 @@ def test_a_line_stops_at_the_last_value_and_a_number_moves_by_its_slope():
     assert FittedRoute(Route("line", None, 2, 5, ()), x, values).can_move(values).sum() == 3
     numbers = FittedRoute(Route("line", 10, None, 0, ()), x, values)
     np.testing.assert_allclose(numbers.straight(np.array([2.0]), 0.5), [[12, 0]], atol=1e-9)
+
+
+@pytest.mark.parametrize("n_units", [5, 40])
+def test_a_concept_recurs_and_labels_dealt_to_units_by_lot_rarely_do(n_units):
+    rng = np.random.default_rng(0)
+
+    def part(count, strength):
+        units = np.repeat(np.arange(count), 5)
+        labels = np.eye(2)[rng.permutation(count)[units] % 2]
+        x = rng.normal(size=(count, 16))[units] * np.r_[10, np.ones(15)]
+        x[:, -1] += strength * labels[:, 0]
+        return x + rng.normal(size=x.shape), labels, units
+
+    def rate(strength):
+        trials = ((part(3 * n_units, strength), part(n_units, strength)) for _ in range(400))
+        return np.mean([recurs(*train[:2], *test) for train, test in trials])
+
+    assert rate(0) < 0.025 + 2 * np.sqrt(0.025 / 400)
+    assert rate(40) > 0.9

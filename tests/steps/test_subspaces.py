@@ -219,6 +219,61 @@ def test_a_patch_moves_toward_another_answer_only_if_there_is_one(
     assert f"→ <q>{other}</q>\n<small>“five”" in studyc.report(folder).read_text("utf-8")
 
 
+def test_a_steering_away_is_judged_by_a_fall(built_model, tmp_path):
+    steer = {"type": "steer", "concept": "u", "by": 1, "scales": [-1], "part": "all"}
+    study = circles_study(built_model, interventions={"away": steer})
+    with open_results(run_study(study, out=tmp_path).folder) as results:
+        [away] = findings_of(results)
+    assert away.outcome == "yes"
+    assert "steered toward changes by −" in away.evidence[0]
+    assert "include the training part" in away.caution
+
+
+def test_labels_dealt_by_lot_beat_random_directions_and_yet_get_no_yes(built_model, tmp_path):
+    """Whatever is fitted to them lies in the two circles, of which one gives the answer."""
+    study = circles_study(built_model, probes={"eraser": {"type": "leace", "measure": "kl"}})
+    lots = np.random.default_rng(0).integers(2, size=400).tolist()
+    task = study["tasks"]["read"] | {"constants": {"lots": lots}}
+    task["concepts"] = {"u": {}, "lot": {"value": "lots[40 * u + 4 * v + n]"}}
+    task["concepts"] = {name: own | {"unit": "none"} for name, own in task["concepts"].items()}
+    steer = {"type": "steer", "toward": 1, "measure": "kl", "scales": 1}
+    study["tasks"]["read"] = task
+    study["interventions"] = {name: steer | {"concept": name} for name in task["concepts"]}
+    with open_results(run_study(study, out=tmp_path).folder) as results:
+        outcomes = [(each.subject.split()[0], each.outcome) for each in findings_of(results)]
+    assert sorted(outcomes) == [("lot", "unclear")] * 2 + [("u", "yes")] * 2
+
+
+def test_a_comparison_keeps_effects_on_the_training_part_apart(built_model, tmp_path):
+    swap = {"type": "patch", "from": "other", "through": "eraser", "audit": False}
+    sections = {"probes": {"eraser": {"type": "leace", "concepts": "u"}}}
+    sections["interventions"] = {"test": swap, "all": swap | {"part": "all"}}
+    folder = run_study(circles_study(built_model, **sections), out=tmp_path).folder
+    query = "SELECT experiment LIKE '%training part', n_examples FROM subspace_effects ORDER BY 1"
+    assert studyc.sql(folder, query).rows == [(False, 100), (True, 400)]
+
+
+def test_a_search_trains_on_no_mirror_of_a_test_pair_whatever_follows_the_position(tmp_path):
+    study = subspace_study(tmp_path) | {"interventions": {}}
+    study["probes"] = {"p": {"type": "das", "from": "next", "steps": 1, "layers": [1]}}
+    examples = {"grid": {"a": "0..4", "b": "0..19"}, "where": "b % 5 == a"}  # no prompt recurs
+    study["tasks"][HOSTILE] |= {"examples": examples, "read_at": "field:a", "concepts": {}}
+    folder = run_study(study, out=tmp_path / "run").folder
+    parts = dict(studyc.sql(folder, "SELECT answer::INTEGER, split FROM examples").rows)
+    clear = [a for a in parts if parts[a] == "train" and parts[(a + 1) % 5] != "test"]
+    assert len(clear) < list(parts.values()).count("train")
+    query = "SELECT n_train FROM interchanges WHERE NOT control"
+    assert studyc.sql(folder, query).rows == [(4 * len(clear),)]
+
+
+def test_a_ring_of_binned_numbers_is_refused(tmp_path):
+    binned = {"kind": "continuous", "bins": 5, "periods": 5}
+    study = subspace_study(tmp_path)
+    study["tasks"][HOSTILE]["concepts"]["a"] |= binned
+    with pytest.raises(studyc.UserError, match="count `bins`"):
+        studyc.plan(study, out=tmp_path / "run")
+
+
 def test_a_searchs_own_score_is_the_effect_of_a_patch_through_it(subspace_run):
     query = "SELECT log_odds FROM interchanges WHERE layer = 1 AND NOT control"
     [(odds,)] = studyc.sql(subspace_run, query).rows

@@ -12,9 +12,10 @@ from studyc.reporting.findings import (
 )
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
+from studyc.steps.recurrence import DOES_NOT_RECUR, RECURRENCE_IN_METHODS
 
 _ERASURES = """
-SELECT e.*, site_text(e.layer, e.site) AS place, measure, baseline, effect, random_effect, excess, excess_low, excess_high
+SELECT e.*, site_text(e.layer, e.site) AS place, measure, baseline, effect, random_effect, excess, excess_low, excess_high, n_units
 FROM erasures e LEFT JOIN (
     FROM erasure_effects QUALIFY dense_rank() OVER (PARTITION BY cell ORDER BY measure = 'kl', measure) = 1
 ) USING (cell)
@@ -24,7 +25,8 @@ _KEYS = ("concept", "probe", "model", "task", "prompt", "read_at")
 
 def findings(results: Results) -> Iterator[Finding]:
     for rows in grouped(results.query(_ERASURES).records(), *_KEYS):
-        best, name = rows[0], subject(rows[0], *_KEYS)
+        best = max(rows, key=lambda row: (_beats_random(row, len(rows)), bool(row["recurs"])))
+        name = subject(best, *_KEYS)
         if best["read_before"] is None:
             reason = best["reason"] or "its test values do not vary"
             yield Finding(name, f"It was not erased, since {reason}.", "unclear")
@@ -35,20 +37,25 @@ def findings(results: Results) -> Iterator[Finding]:
 def methods(results: Results) -> Iterator[str]:
     yield "We erased concepts with LEACE (Belrose et al. 2023), fitted to the training part with a shrunk covariance."
     if results.query("FROM erasure_effects LIMIT 1").rows:
-        yield "We compared its effect on the test part with that of erasing random subspaces of the same rank."
+        yield "We compared its effect on the test part with that of erasing random subspaces of the same rank, correcting for the number of sites."
+        yield RECURRENCE_IN_METHODS
 
 
 def _erased(name: str, best: Row, n_sites: int) -> Finding:
     score, form = ("accuracy", percent) if best["score"] == "accuracy" else ("R²", shown)
     before, after, chance = (form(best[f"read_{key}"]) for key in ("before", "after", "chance"))
     evidence = [
-        f"At {best['place']}, a linear probe's {score} goes from {before} to {after}, where guessing gives {chance}."
+        f"At {best['place']}, a linear probe's {score} is {before}, where guessing gives {chance}. "
+        f"Fitted to the erased training part, which leaves it nothing to find, it gets {after}."
     ]
-    cautions = []
-    if (best["read_unseen_after_low"] or -1) > max(0, best["read_chance_high"] or 0):
-        cautions.append(
-            f"a probe fitted to erased test examples still reaches {form(best['read_unseen_after'])}"
+    cautions = [] if best["recurs"] else [DOES_NOT_RECUR]
+    if best["read_unseen_after"] is not None:
+        left = estimate(best, "read_unseen_after", is_share=score == "accuracy")
+        evidence.append(
+            f"Fitted within the test part, which the eraser never saw, it goes from {form(best['read_unseen_before'])} to {left}."
         )
+        if (best["read_unseen_after_low"] or 0) > max(0, best["read_chance"]):
+            cautions.append("the erased test examples can still be read")
     if n_sites > 1:
         cautions.append(f"this is the clearest of {n_sites:,} sites, chosen on the test")
     caution = "; ".join(cautions) or None
@@ -59,7 +66,19 @@ def _erased(name: str, best: Row, n_sites: int) -> Finding:
         f"The {best['measure'].replace('_', ' ')} changes by {shown(best['effect'])} from {shown(best['baseline'])}, and under random "
         f"erasers by {shown(best['random_effect'])}: a difference of {estimate(best, 'excess')}."
     )
-    differs = (best["excess_low"] or 0) * (best["excess_high"] or 0) > 0
-    matters = differs and abs(best["effect"]) > abs(best["random_effect"])
-    answer = f"Erasing it {'changes' if matters else 'is not shown to change'} the model's prediction more than a random eraser does."
-    return Finding(name, answer, "yes" if matters else "no", evidence, caution, "#erasures")
+    matters = _beats_random(best, n_sites)
+    answer = f"Erasing it {'changes' if matters else 'is not shown to change'} the model's prediction more than a random eraser does"
+    if matters and not best["recurs"]:
+        answer += ", but the concept is not shown to be there."
+        return Finding(name, answer, "unclear", evidence, caution, "#erasures")
+    return Finding(name, f"{answer}.", "yes" if matters else "no", evidence, caution, "#erasures")
+
+
+def _beats_random(row: Row, n_sites: int) -> bool:
+    """By an interval that is widened to hold for all the sites together."""
+    from scipy.special import stdtrit
+
+    if row["excess_low"] is None or abs(row["effect"]) <= abs(row["random_effect"]):
+        return False
+    own, all_sites = (stdtrit(row["n_units"] - 1, 0.025 / count) for count in (1, n_sites))
+    return bool(abs(row["excess"]) > (row["excess_high"] - row["excess"]) * all_sites / own)

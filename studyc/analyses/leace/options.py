@@ -57,9 +57,8 @@ class LeaceProbe(UnstructuredProbe):
             add = partial(
                 planner.draft.add, eraser=eraser, test=feed("test"), seed=planner.study.seed
             )
-            steps: list[Step] = [
-                add(ReadErased, cell.labels, train=feed("train"), size=eraser.size)
-            ]
+            read = {"train": feed("train"), "recurrence": planner.recurrence(point, site, concept)}
+            steps: list[Step] = [add(ReadErased, cell.labels, **read, size=eraser.size)]
             if self._can_run(planner, point):
                 task = planner.study.tasks[point.task]
                 usual = (*measures_of(None, task), "kl") if task.answer else ("kl",)

@@ -15,6 +15,7 @@ from studyc.core.work import DataSizes, Work
 from studyc.steps.asking import Asked
 from studyc.steps.editors import Fitted
 from studyc.steps.feeds import TableFeed
+from studyc.steps.recurrence import Recurrence
 
 from .methods.eraser import Eraser, fit_eraser
 
@@ -47,6 +48,7 @@ class ReadErased(Step):
     kind = "read_erased"
 
     eraser: FitEraser
+    recurrence: Recurrence
     train: TableFeed
     test: TableFeed
     seed: int
@@ -71,7 +73,7 @@ class ReadErased(Step):
         row = readability.scores(predictions, actual, units)
         row |= {"rank": erase.basis.shape[1], "n_train": len(x), "n_test": len(unseen)}
         row["variance_erased"] = np.var(x - erase(x), axis=0).sum() / np.var(x, axis=0).sum()
-        return Artifact(tables={"erasures": [row]})
+        return Artifact(tables={"erasures": [row | {"recurs": self.recurrence.holds(context)}]})
 
     def work(self, sizes: DataSizes) -> Work:
         return Work(

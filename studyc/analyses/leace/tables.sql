@@ -25,6 +25,7 @@ CREATE TABLE history.erasures (
     read_unseen_after DOUBLE, -- The same after erasure. It shows what the eraser misses in examples that it never saw.
     read_unseen_after_low DOUBLE, -- The lower end of its 95% interval over units.
     read_unseen_after_high DOUBLE, -- The upper end.
+    recurs BOOLEAN, -- The test part differs by the concept in the way that the training part does.
     reason VARCHAR -- Why there is no eraser.
 );
 

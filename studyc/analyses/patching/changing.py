@@ -41,6 +41,10 @@ class Changing(Intervention, Scoped):
         return self.part == "test" if self.part else self.is_fitted
 
     @property
+    def part_used(self) -> str:
+        return "test" if self.is_tested else "all"
+
+    @property
     def n_changes(self) -> int:
         """At each site and position."""
         return max(1, len(self.through))

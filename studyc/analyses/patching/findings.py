@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from studyc.core.steps import Row
 from studyc.reporting.findings import (
     Finding,
+    Outcome,
     counted,
     estimate,
     grouped,
@@ -14,10 +15,11 @@ from studyc.reporting.findings import (
 from studyc.reporting.methods import stated, threshold
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
+from studyc.steps.recurrence import RECURRENCE_IN_METHODS
 
 _SHOWN = 3
 _EFFECTS = """
-SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random,
+SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random, recurs,
     count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls,
     (e.task, e.counterfactual) IN (SELECT (task, counterfactual) FROM counterfactuals WHERE n_same_answer = n_pairs) AS has_one_answer
 FROM ranked_effects e LEFT JOIN audits a ON effect_key(a) = effect_key(e)
@@ -95,6 +97,8 @@ def methods(results: Results) -> Iterator[str]:
     query = "SELECT intervention, count(differing_share) > 0 FROM audits GROUP BY ALL ORDER BY ALL"
     if audited := dict(results.query(query).rows):
         yield f"In {in_words(audited)}, each subspace or direction was compared with {threshold(results, 'random_directions')} random ones of equal rank or length."
+    if results.query("FROM audits WHERE recurs IS NOT NULL LIMIT 1").rows:
+        yield RECURRENCE_IN_METHODS
     if divided := [name for name, has_parts in audited.items() if has_parts]:
         yield f"To detect illusory subspaces (Makelov et al. 2023), we also changed each one's parts alone in {in_words(divided)}."
 
@@ -132,7 +136,7 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
     evidence += map(_effect_in_words, listed)
     evidence.append(
         f"Over {counted(first['n_examples'], 'example')}, {first['n_standing']:,} of {counted(first['n_tried'], 'effect')} "
-        "differ from zero after correcting for their number."
+        f"differ{'s' * (first['n_standing'] == 1)} from zero after correcting for their number."
     )
     if not first["significant"]:
         return Finding(
@@ -182,10 +186,10 @@ def _cautions(rows: list[Row]) -> str | None:
 
 
 def _steered(name: str, measures: dict[str, list[Row]]) -> Finding:
-    others = (m for m in measures if m not in ("kl", "waypoint_probability"))
-    best = measures[next(others, "kl")][0]
-    if aimed := measures.get("target_probability"):  # of which only a rise is success
-        best = max(aimed, key=lambda row: row["effect"])
+    aimed = sorted(measures.get("target_probability", []), key=_intended, reverse=True)
+    others = (m for m in measures if m not in ("kl", "target_probability", "waypoint_probability"))
+    tried = [*aimed, *measures[next(others, "kl")]]
+    best = max(tried, key=lambda row: (_beats_random(row), row["recurs"] is not False))
     evidence = [
         f"At {_place(best)}, {_MEASURES[best['measure']]} changes by {estimate(best, 'effect')} "
         f"from {shown(best['baseline'])}{_beside(best)}, over {counted(best['n_examples'], 'example')}."
@@ -195,11 +199,7 @@ def _steered(name: str, measures: dict[str, list[Row]]) -> Finding:
             evidence.append(
                 f"The next token's distribution moves by {shown(damage['effect'])} nats."
             )
-    sign, random = 1 if aimed or best["effect"] > 0 else -1, best["controls"]["random"]
-    leads = min(sign * (random[f"difference_{end}"] or 0) for end in ("low", "high")) > 0
-    works = best["significant"] and leads and sign * best["effect"] > best["largest_random"]
-    answer = "Steering changes the answer more than" if works else "Steering is not shown to beat"
-    answer, shown_rows = f"{answer} random directions{' do' * works}", [best]
+    (answer, outcome), shown_rows = _verdict(best, is_aimed=bool(aimed)), [best]
 
     passed = [
         row
@@ -215,9 +215,32 @@ def _steered(name: str, measures: dict[str, list[Row]]) -> Finding:
         verb = "makes" if (line["difference_low"] or 0) > 0 else "is not shown to make"
         answer += f". The {shape} {verb} the value on the way likelier than the straight line does"
         shown_rows.append(middle)
-    return Finding(
-        name, f"{answer}.", "yes" if works else "no", evidence, _cautions(shown_rows), "#steering"
-    )
+    return Finding(name, f"{answer}.", outcome, evidence, _cautions(shown_rows), "#steering")
+
+
+def _intended(row: Row) -> float:
+    """The effect, in the sense that counts. A negative scale steers away from the target."""
+    if row["measure"] == "target_probability":
+        return float(row["effect"] * (-1 if row["scale"] < 0 else 1))
+    return float(abs(row["effect"]))
+
+
+def _beats_random(row: Row) -> bool:
+    ends = (row["controls"]["random"][f"difference_{end}"] or 0 for end in ("low", "high"))
+    leads = all(end * row["effect"] > 0 for end in ends)
+    return bool(row["significant"] and leads and _intended(row) > row["largest_random"])
+
+
+def _verdict(best: Row, *, is_aimed: bool) -> tuple[str, Outcome]:
+    if not _beats_random(best):
+        return "Steering is not shown to beat random directions", "no"
+    answer = "Steering changes the answer more than random directions do"
+    if best["recurs"] is False:
+        return f"{answer}, but the concept is not shown to be there", "unclear"
+    if is_aimed and best["measure"] != "target_probability":
+        way = "away from" if best["scale"] < 0 else "toward"
+        return f"{answer}, but is not shown to move it {way} the target's", "unclear"
+    return answer, "yes"
 
 
 def _at_the_site_of(row: Row, rows: list[Row]) -> list[Row]:

@@ -57,6 +57,7 @@ class _Sweep:
         labels: dict[str, Any] = {**self.scope.labels, "type": spec.type}
         labels |= {"counterfactual": spec.counterfactual, "unit": unit and unit.column}
         labels |= {"replacement": spec.source, "path": spec.path, "method": spec.method}
+        labels["part"] = spec.part_used
         return Search(
             labels,
             grid,

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from studyc.core.plan import Labels
 from studyc.core.sites import Site
 from studyc.data.dataset import Dataset
 from studyc.data.splits import PARTS
@@ -22,7 +21,7 @@ from .changing import Changing
 from .comparing import Scope, scopes_of
 from .methods.routes import Along, Route
 from .steps.shifts import Steering
-from .steps.steer import RunSteering, SteeringEffects
+from .steps.steer import RunSteering, Steered, SteeringEffects
 from .thresholds import PatchingThresholds
 
 _SHARES = (0.25, 0.5, 0.75, 1.0, 1.5)
@@ -105,20 +104,10 @@ class SteerIntervention(Changing):
         super().check_model(name, model, found, checked)
 
     def plan(self, name: str, planner: Planner) -> None:
-        study, planned = planner.study, []
-        for scope in scopes_of(name, self, planner):
-            planned += [(scope, self._steer(name, planner, scope, s)) for (s,) in scope.trials]
-        if planned:
-            options = {
-                "steps": tuple(step for _, step in planned),
-                "labels": tuple(self._labels(name, planner, *each) for each in planned),
-                "fitted_at": tuple(scope.fitted_at for scope, _ in planned),
-                "dtypes": tuple(step.weights.dtype for _, step in planned),
-                "effect_levels": tuple(
-                    self._thresholds(study, s.point).effect_level for s, _ in planned
-                ),
-                "seed": study.seed,
-            }
+        scopes = scopes_of(name, self, planner)
+        tried = tuple(self._steered(planner, each, s) for each in scopes for (s,) in each.trials)
+        if tried:
+            options = {"tried": tried, "seed": planner.study.seed}
             planner.draft.share(SteeringEffects, {"intervention": name}, options.copy)
 
     def concepts_for(self, study: Study, task: str, probe: str | None) -> list[str | None]:
@@ -165,12 +154,15 @@ class SteerIntervention(Changing):
             raise UserError(
                 f"`{name}` is continuous, so its ring needs a length", "give it `periods`"
             )
+        if self.along == "ring" and not count and concept.bins:
+            message = f"the `periods` of `{name}` count `bins`, but a steering moves its numbers"
+            raise UserError(message, "steer a concept without `bins`, with `periods` in its units")
         periods = concept.periods or ((count,) if self.along == "ring" else ())
         if toward is not None:
             toward = _place_of(toward, name, structure.fillers, structure.meanings)
         return Route(self.along, toward, self.by, count, periods)
 
-    def _steer(self, name: str, planner: Planner, scope: Scope, site: Site) -> RunSteering:
+    def _steer(self, planner: Planner, scope: Scope, site: Site) -> RunSteering:
         study, point, concept = planner.study, scope.point, scope.concept
         split, target = planner.split(point, site, concept), None
         if concept is not None and not study.tasks[point.task].concepts[concept].role_names:
@@ -203,12 +195,20 @@ class SteerIntervention(Changing):
             size=f"scales: {len(self._scales):,}",
         )
 
-    def _labels(self, name: str, planner: Planner, scope: Scope, step: RunSteering) -> Labels:
-        unit = planner.datasets[scope.point.task].answer_unit
-        labels: dict[str, Any] = {**scope.labels, **step.site.labels, "type": self.type}
+    def _steered(self, planner: Planner, scope: Scope, site: Site) -> Steered:
+        point, concept, step = scope.point, scope.concept, self._steer(planner, scope, site)
+        unit = planner.datasets[point.task].answer_unit
+        labels: dict[str, Any] = {**scope.labels, **site.labels, "type": self.type}
         labels |= {"position": scope.at[0], "position_order": 0, "unit": unit and unit.column}
-        route = self.along if self._has_route else "direction"
-        return labels | {"replacement": route, "path": "total", "method": "exact"}
+        labels |= {"replacement": self.along if self._has_route else "direction"}
+        return Steered(
+            step,
+            labels | {"path": "total", "method": "exact", "part": self.part_used},
+            planner.recurrence(point, site, concept) if concept and step.steering.target else None,
+            scope.fitted_at,
+            self._thresholds(planner.study, point).effect_level,
+            step.weights.dtype,
+        )
 
     @staticmethod
     def _thresholds(study: Study, point: ReadPoint) -> PatchingThresholds:

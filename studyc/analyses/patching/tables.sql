@@ -32,7 +32,8 @@ CREATE TABLE history.intervention_effects (
     replacement VARCHAR, -- What is put in: counterfactual, example (under `restore`), mean, zero or resample. A steering goes along a direction, line, ring or curve.
     path VARCHAR, -- total, or direct.
     method VARCHAR, -- exact, or gradient for a first-order estimate.
-    layout VARCHAR -- How the model was run, as in passes.path.
+    layout VARCHAR, -- How the model was run, as in passes.path.
+    part VARCHAR -- The examples that were used: test, or all. NULL in a run of database format 6.
 );
 
 -- The largest first-order estimates of each sweep, beside their exact effects.

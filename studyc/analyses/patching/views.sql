@@ -46,7 +46,8 @@ WITH tried AS (
 )
 SELECT
     concat_ws(' · ', model, task, nullif(prompt, 'default'), type || coalesce(' from ' || counterfactual, ''),
-        nullif(replacement, 'counterfactual'), nullif(path, 'total'), nullif(method, 'exact'), site) AS experiment, -- What is done to which site of which model, on which task.
+        nullif(replacement, 'counterfactual'), nullif(path, 'total'), nullif(method, 'exact'), site,
+        if(part = 'all', 'with the training part', NULL)) AS experiment, -- What is done to which site of which model, on which task.
     measure, -- As in intervention_effects.
     subspace, -- The probe with its concept and widths, or a control in brackets.
     layer, -- As in intervention_effects.

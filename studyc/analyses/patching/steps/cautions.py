@@ -26,6 +26,8 @@ def cautions_of(
         yield "every unit has the same effect, so the interval is too narrow"
     if source in ("counterfactual", "example") and row["fraction"] is None:
         yield "swapping the whole prompt changes the measure too little for a fraction"
+    if row["part"] == "all" and (row["probe"] or source == "steer"):
+        yield "the examples include the training part, which the change was fitted to"
     if source == "zero":
         yield "zero may be far from any natural activation, and break more than this site does"
     if row["measure"] == "kl" and row["significant"]:

@@ -12,11 +12,12 @@ import numpy as np
 from studyc.core.arrays import Floats, Ints, random_stream
 from studyc.core.intervals import means_over_units
 from studyc.core.sites import Site
-from studyc.core.steps import Artifact, Context, Cost, ModelStep, Row, Step
+from studyc.core.steps import Artifact, Context, Cost, Inputs, ModelStep, Row, Step
 from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.asking import Alteration, Asked
+from studyc.steps.recurrence import DOES_NOT_RECUR, Recurrence
 
 from .cautions import cautions_of
 from .controls import KEYS, Controls
@@ -34,6 +35,7 @@ class RunSteering(ModelStep):
     """Its artifact has `baseline` (examples, scales, measures), and effects like it by control."""
 
     kind = "steering"
+    version = 2
     batched_over = ("layer", "site")
 
     steering: Steering
@@ -126,6 +128,7 @@ class RunSteering(ModelStep):
                 np.concatenate([0 * effects[:, :1], effects], 1) + baseline[:, None]
             ).T
             is_between = np.isin(passed, list(answer_of)) & (passed != starts) & (passed != ends)
+            is_between &= 0 < scale < 1
             waypoint = np.where(is_between, target - margin, np.nan)
             found.append(np.exp([target.T, waypoint.T]))
         names = ("target_probability", "waypoint_probability")[: 1 + (route.along != "line")]
@@ -167,26 +170,35 @@ class RunSteering(ModelStep):
                 yield row | {"scale": scale, "change": control, "text": text}
 
 
+class Steered(Inputs):
+    """One site and position of a steering."""
+
+    step: RunSteering
+    labels: Mapping[str, Any]
+    recurrence: Recurrence | None
+    """Of its concept, if it has one."""
+    fitted_at: str | None
+    """Where its direction was found, if that is not where it is added."""
+    effect_level: float
+    dtype: str
+
+
 class SteeringEffects(Step):
     kind = "steering_effects"
 
-    steps: tuple[RunSteering, ...]
-    labels: tuple[Mapping[str, Any], ...]
-    fitted_at: tuple[str | None, ...]
-    """For each step: where its direction was found, if that is not where it is added."""
-    dtypes: tuple[str, ...]
-    effect_levels: tuple[float, ...]
+    tried: tuple[Steered, ...]
     seed: int
 
     def compute(self, context: Context) -> Artifact:
         tables: dict[str, list[Row]] = defaultdict(list)
-        for number, step in enumerate(self.steps):
-            for table, row in self._rows(number, context.read(step)):
+        for each in self.tried:
+            for table, row in self._rows(each, context):
                 tables[table].append(row)
         return Artifact(tables=tables)
 
-    def _rows(self, number: int, found: Artifact) -> Iterator[tuple[str, Row]]:
-        labels, about = self.labels[number], found.row("_steered")
+    def _rows(self, steered: Steered, context: Context) -> Iterator[tuple[str, Row]]:
+        found = context.read(steered.step)
+        labels, about = steered.labels, found.row("_steered")
         if found.reason:
             row = {**labels, "n_examples": 0, "caution": f"nothing was tried, since {found.reason}"}
             yield from (("intervention_effects", row | {"measure": m}) for m in about["measures"])
@@ -197,10 +209,8 @@ class SteeringEffects(Step):
             for name in ("baseline", STEERED, *about["controls"])
         )
         # Each site gets an equal share of the rate of false findings.
-        rng, rate = (
-            random_stream(self.seed, "effects"),
-            self.effect_levels[number] / len(self.steps),
-        )
+        rng, rate = random_stream(self.seed, "effects"), steered.effect_level / len(self.tried)
+        recurs = steered.recurrence.holds(context) if steered.recurrence else None
         means = means_over_units(effects, units, rng, false_rate=rate)
         controls = Controls(
             effects, dict(zip(about["controls"], others, strict=True)), units, self.seed
@@ -216,9 +226,11 @@ class SteeringEffects(Step):
             before = baseline[np.isfinite(effects[:, column]), column].mean()
             row |= figures_of(means, column, before, measure)
             verdict, notes = controls.verdict(column, row, [facts])
+            notes += [DOES_NOT_RECUR] * (recurs is False)
+            verdict["recurs"] = recurs
             if stuck := facts["n_stuck"]:
                 notes.append(f"{stuck:,} examples are left out, with no other value to move to")
-            notes += cautions_of(row, "steer", None, self.fitted_at[number], self.dtypes[number])
+            notes += cautions_of(row, "steer", None, steered.fitted_at, steered.dtype)
             row["n_unmatched"] = stuck
             yield "intervention_effects", row | {"caution": "; ".join(notes) or None}
             yield "audits", verdict | {k: facts.get(k) for k in ("relative_length", "shape_share")}
