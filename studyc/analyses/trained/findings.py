@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from studyc.core.steps import Row
 from studyc.reporting.findings import (
     Finding,
+    Outcome,
     counted,
     estimate,
     in_words,
@@ -18,12 +19,14 @@ from studyc.results.queries import Results
 _FEW_UNITS, _SMALL_TEST = 10, 100
 _ANOTHER_IS_BETTER = 0.05
 _BEST = """
-SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason
+SELECT r.*, site_text(r.layer, r.site) AS place, cell, n_test, n_test_units, converged, reason,
+    auroc, auroc_low, auroc_high, balanced_accuracy_low
 FROM (SELECT *, count(*) OVER own AS n_tried, max(score) OVER own AS top FROM refereed WINDOW own AS (PARTITION BY subject, probe)) r
 JOIN trained_summary USING (trained_probe) WHERE r.featured ORDER BY trained_probe"""
 _TRANSFERS = """
 SELECT trained_probe, test_task, coalesce(accuracy, r2) AS score, coalesce(accuracy_low, r2_low) AS low,
-    coalesce(accuracy_high, r2_high) AS high, coalesce(majority_accuracy, 0) AS chance, reason
+    coalesce(accuracy_high, r2_high) AS high, coalesce(majority_accuracy, neighbour_uuas, 0) AS chance, reason,
+    auroc, auroc_low, auroc_high, balanced_accuracy_low
 FROM scores WHERE test_task <> task AND score IS NOT NULL ORDER BY ALL"""
 _BASELINES = {
     "lookup": "each word's commonest label",
@@ -53,7 +56,8 @@ def findings(results: Results) -> Iterator[Finding]:
         reached = f"reaches {_score(row, row)} at {row['place']}"
         evidence = [
             _baselines(row),
-            *(f"On {o['test_task']} it reaches {_score(o, row)}." for o in others),
+            *_ranking(row),
+            *(sentence for other in others for sentence in _transfer(other, row)),
         ]
         caution = "; ".join(_cautions(row, others)) or None
         if _beats_guessing(row) and (row["low"] is None or _is_matched(row, "control")):
@@ -67,7 +71,9 @@ def findings(results: Results) -> Iterator[Finding]:
             yield Finding(name, answer, "yes", evidence, caution, link)
         else:
             answer = f"The {probe} is not shown to beat guessing."
-            yield Finding(name, answer, "no", [f"It {reached}.", *evidence], caution, link)
+            is_open = _has_few_units(row) and row["score"] > row["chance"]
+            outcome: Outcome = "unclear" if is_open else "no"
+            yield Finding(name, answer, outcome, [f"It {reached}.", *evidence], caution, link)
 
 
 def methods(results: Results) -> Iterator[str]:
@@ -92,7 +98,30 @@ def methods(results: Results) -> Iterator[str]:
 
 
 def _beats_guessing(row: Row) -> bool:
+    """Training's commonest value can be rare in a test, or nearly all of it. AUROC's chance is ½."""
+    if row["auroc_low"] is not None and row["auroc_low"] <= 0.5:
+        return False
+    return _exceeds_chance(row) or (row["balanced_accuracy_low"] or 0) > 0.5
+
+
+def _exceeds_chance(row: Row) -> bool:
     return bool((row["score"] if row["low"] is None else row["low"]) > row["chance"])
+
+
+def _ranking(row: Row) -> Iterator[str]:
+    """Where the accuracy alone would suggest the other verdict."""
+    if row["auroc"] is not None and _beats_guessing(row) != _exceeds_chance(row):
+        yield f"Its AUROC, which is 0.5 by chance however common each value is, is {estimate(row, 'auroc')}."
+
+
+def _transfer(other: Row, row: Row) -> Iterator[str]:
+    guess = f"{_GUESSES[row['score_name']].lower()} gives {_figure(other['chance'], row)}"
+    yield f"On {other['test_task']} it reaches {_score(other, row)}, where {guess}."
+    yield from _ranking(other)
+
+
+def _has_few_units(row: Row) -> bool:
+    return bool((row["n_test_units"] or _FEW_UNITS) < _FEW_UNITS)
 
 
 def _is_matched(row: Row, baseline: str) -> bool:
@@ -133,7 +162,7 @@ def _cautions(row: Row, others: list[Row]) -> Iterator[str]:
             yield f"{words} does about as well{luck}"
     if row["converged"] is False:
         yield "the probe was still improving when its training ended"
-    if (row["n_test_units"] or _FEW_UNITS) < _FEW_UNITS:
+    if _has_few_units(row):
         yield f"the test has only {counted(row['n_test_units'], 'independent unit')}"
     if row["top"] - row["score"] > _ANOTHER_IS_BETTER:
         yield f"a fit that validation did not choose reaches {_figure(row['top'], row)} on the test"
