@@ -12,7 +12,7 @@ from studyc.results.queries import Results
 
 Outcome = Literal["yes", "no", "unclear"]
 
-_USUAL = {"prompt": ("default",), "read_at": ("last", "all", "stored")}
+_USUAL = {"prompt": ("default",), "read_at": ("last", "all", "stored"), "setting": ("raw",)}
 _TASKS = """
 SELECT model, task, prompt, n_eligible, n_correct, n_kept, text, answer, foil
 FROM accuracy JOIN (

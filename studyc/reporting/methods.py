@@ -11,7 +11,8 @@ _SIZES = """
 SELECT task, max(n_eligible) AS n_eligible, min(n_kept) AS least, max(n_kept) AS most
 FROM accuracy GROUP BY ALL ORDER BY ALL"""
 _SPLITS = """
-SELECT task, count_if(split = 'train'), count_if(split = 'validation'), count_if(split = 'test')
+SELECT task, model,
+    count_if(split = 'train'), count_if(split = 'validation'), count_if(split = 'test')
 FROM examples WHERE kept AND split IS NOT NULL GROUP BY model, task, prompt
 QUALIFY row_number() OVER (PARTITION BY task ORDER BY model, prompt) = 1"""
 
@@ -60,12 +61,11 @@ def _setup(results: Results) -> Iterator[str]:
         if row["least"] < row["n_eligible"]:
             kept = " to ".join(dict.fromkeys(f"{row[key]:,}" for key in ("least", "most")))
             said += f", of which we kept the {kept} that were answered correctly"
-        if sizes := splits.get(row["task"]):
-            said += (
-                ", split into {:,} for training, {:,} for validation and {:,} for the test".format(
-                    *sizes
-                )
-            )
+        if row["task"] in splits:
+            first, train, validation, test = splits[row["task"]]
+            said += f", split into {train:,} for training, {validation:,} for validation"
+            said += f" and {test:,} for the test"
+            said += f" in the case of {first}" * (row["least"] < row["most"])
         yield f"{said}."
     query = "SELECT DISTINCT concept FROM concept_splits ORDER BY ALL"
     if concepts := [name for (name,) in results.query(query).rows]:

@@ -34,7 +34,12 @@ LEFT JOIN (FROM strict_shape_evidence WHERE chosen) e USING (cell)
 LEFT JOIN strict_removals r USING (cell) LEFT JOIN strict_effects h USING (cell)
 QUALIFY v.setting = arg_min(v.setting, (v.setting <> 'raw', v.cell)) OVER (PARTITION BY v.probe)
 ORDER BY min(v.cell) OVER (PARTITION BY v.probe, v.model, v.task, v.prompt, v.read_at, v.concept), v.cell"""
-_KEYS = ("concept", "model", "task", "prompt", "read_at")
+_KEYS = ("concept", "model", "task", "prompt", "read_at", "setting")
+_FALSE_RATE = 0.05  # of a concept's finding, over all its sites
+_SETTINGS = {
+    "norm": "with each activation scaled to one length",
+    "answer": "without the direction of each answer's token",
+}
 _NAMELESS = (None, "smooth", "unordered")
 
 Claim = tuple[str, str]
@@ -75,7 +80,8 @@ def methods(results: Results) -> Iterator[str]:
     if has["ownership"]:
         yield (
             f"A code counted as the concept's own if a share of at least {threshold(results, 'strict_owned_share')} "
-            "of the variance that it explains remained beside its related concepts, in a joint regression."
+            "of the variance that it explains remained beside its related concepts, in a joint regression, "
+            "or if a smaller share surely remained while they added next to nothing."
         )
     if has["use"]:
         yield (
@@ -84,7 +90,13 @@ def methods(results: Results) -> Iterator[str]:
             f"{threshold(results, 'strict_controls')} equally long shifts for values dealt by lot."
         )
     if any(has.values()):
-        yield "These verdicts hold for each layer alone, and are not corrected for the number of layers."
+        yield (
+            "These verdicts hold for each layer alone. Whether a concept is decodable at any "
+            f"layer was also put to Simes's test at {_FALSE_RATE}."
+        )
+    query = "SELECT DISTINCT setting FROM verdicts WHERE setting <> 'raw' ORDER BY ALL"
+    for (setting,) in results.query(query).rows:
+        yield f"Cells marked “{setting}” were analysed {_SETTINGS[setting]}."
     yield ("We also applied" if any(has.values()) else "We applied") + (
         " the rules of “Linear Probes to Bayesian Manifolds” to the values with at least "
         f"{threshold(results, 'min_examples_per_value')} examples, with {threshold(results, 'permutations')} shuffles."
@@ -117,9 +129,9 @@ def _overall(concepts: list[list[Row]]) -> Finding:
     )
     evidence = ["A concept counts if it passes the strict rule at any one layer."]
     caution = "among so many tests, some pass by chance"
-    return Finding(
-        f"All {len(concepts):,} concepts", answer, "unclear", evidence, caution, "#explorer"
-    )
+    count = len({(cells[0]["task"], cells[0]["concept"]) for cells in concepts})
+    name = f"All {f'{len(concepts):,} analyses of ' * (count < len(concepts))}{counted(count, 'concept')}"
+    return Finding(name, answer, "unclear", evidence, caution, "#explorer")
 
 
 def _strictly(name: str, cells: list[Row]) -> Finding:
@@ -132,9 +144,9 @@ def _strictly(name: str, cells: list[Row]) -> Finding:
             "unclear",
             link=link,
         )
-    if best["strict_decodable"] is False:  # then nothing else is worth saying
-        claims = claims[:1] if best["strict_shape"] in _NAMELESS else claims
-    clauses, evidence = zip(*claims, strict=True)
+    has_shape = any(_passes(cell)[1] or cell["strict_periods"] for cell in cells)
+    is_unread = best["strict_decodable"] is False
+    clauses, evidence = zip(*claims[: 1 if is_unread and not has_shape else None], strict=True)
     if len(cells) == 1:  # the answer names the place
         bare = (sentence.removeprefix(f"At {best['place']}, ") for sentence in evidence)
         evidence = tuple(sentence[0].upper() + sentence[1:] for sentence in bare)
@@ -142,11 +154,20 @@ def _strictly(name: str, cells: list[Row]) -> Finding:
             clauses[0].removesuffix(f" at {best['place']}") + f" at {best['place']}",
             *clauses[1:],
         )
-    found = any(_passes(best)) or any(cell["strict_periods"] for cell in cells)
-    caution = "; ".join(_cautions(cells, best)) or None
-    return Finding(
-        name, f"It {in_words(clauses)}.", "yes" if found else "no", evidence, caution, link
-    )
+    answer, caution = f"It {in_words(clauses)}.", "; ".join(_cautions(cells, best)) or None
+    if is_unread and has_shape:
+        answer = f"It is not shown to be readable, yet {in_words(clauses[1:])}."
+    if not (has_shape or any(_passes(best))):
+        return Finding(name, answer, "no", evidence, caution, link)
+    is_sure = has_shape or not _may_be_luck(cells)
+    return Finding(name, answer, "yes" if is_sure else "unclear", evidence, caution, link)
+
+
+def _may_be_luck(cells: list[Row]) -> bool:
+    """Whether some sites are decodable, but too few or too weakly for Simes's test of them all."""
+    p_values = sorted(cell["p_value"] for cell in cells if cell["p_value"] is not None)
+    stands = any(p * len(p_values) <= _FALSE_RATE * k for k, p in enumerate(p_values, 1))
+    return not stands and any(cell["strict_decodable"] for cell in cells)
 
 
 def _by_the_paper(name: str, cells: list[Row]) -> Finding:
@@ -207,18 +228,24 @@ def _shaped(cells: list[Row]) -> Claim | None:
     best = max(own, key=lambda cell: (len(cell["strict_periods"] or ()), cell["turn_share"] or 0))
     periods = [f"{period:.3g}" for period in best["strict_periods"] or ()]
     gap = best["closing_gap"]
-    is_ring = shape == "circle" and gap is not None and gap <= best["strict_closing_gap"]
+    closes = gap is not None and gap <= best["strict_closing_gap"]
+    # A circle of several turns can close too, but one turn then fits no better than chance.
+    is_ring = shape == "circle" and closes and (best["order_p"] or 1) <= best["strict_level"]
+    where = f" at {_where(own, tested)}" * (len(tested) > 1)
     if named:
         part, share = ("one turn", "turn_share") if is_ring else (f"the {shape}", "shape_share")
         said = f"{part} holds {percent(best[share])} of the variance among its values' mean activations"
-        clause = f"lies on a {shape}" + f" at {_where(own, tested)}" * (len(tested) > 1)
+        clause = f"lies on a {shape}{where}"
     else:
         said = "no named shape passes its test"
         if best["turn_share"] is not None:
             said = f"one turn over its values holds {percent(best['turn_share'])} of the variance among their mean activations"
-        clause = "follows its order along a curve, with no ring or other named shape"
-        clause = clause if is_smooth else "has no shape in the order given"
-        clause = "repeats with several periods" if periods[1:] else clause
+        clause = f"follows its order along a curve{where}, with no ring or other named shape"
+        clause = clause if is_smooth else "shows no shape in the order given"
+        if periods[1:]:
+            repeating = [cell for cell in tested if (cell["strict_periods"] or ())[1:]]
+            clause = "repeats with several periods"
+            clause += f" at {_where(repeating, tested)}" * (len(tested) > 1)
     if named and not is_ring:
         said += f", and leads values in no order by {shown(best['lead_over_unordered'])} in log-likelihood"
     elif best["order_p"] is not None:
@@ -243,9 +270,12 @@ def _owned(cells: list[Row]) -> Claim | None:
         else clause
     )
     share, bar = estimate(best, "own_share", is_share=True), f"{best['strict_owned_share']:.0%}"
+    rule = f"the threshold is {bar}"
+    if owned and best["own_share"] < best["strict_owned_share"]:
+        rule = f"that is under the usual {bar}, but counts since {related} add next to nothing beyond it"
     return (
         clause,
-        f"At {best['place']}, {share} of what it explains is not explained by {related}; the threshold is {bar}.",
+        f"At {best['place']}, {share} of what it explains is not explained by {related}; {rule}.",
     )
 
 
@@ -267,8 +297,8 @@ def _cautions(cells: list[Row], best: Row) -> Iterator[str]:
         yield best["caution"]
     if best["n_clashing"]:
         yield f"{best['n_clashing']:,} examples that share an activation with another value are left out"
-    if len(cells) >= 5 and sum(bool(cell["strict_decodable"]) for cell in cells) == 1:
-        yield f"only one of {len(cells)} tests finds it, and they are not corrected for their number"
+    if _may_be_luck(cells):
+        yield f"among {len(cells):,} tests, so few can find it by chance"
     if best["disputes"]:
         yield f"the paper's rules instead say {in_words(best['disputes'])}"
     if best["decodable"] is not None and (lost := best["all_values"] - best["n_values"]):

@@ -12,8 +12,9 @@ from studyc.reporting.findings import (
 from studyc.results.queries import Results
 
 _LENS = """
-SELECT *, site_text(layer, site) AS place FROM lens
-ORDER BY probe, model, task, prompt, read_at, measure, if(measure = 'kl', -value, value) DESC NULLS LAST, layer"""
+SELECT *, site_text(layer, site) AS place, measure = 'kl' AND site = 'residual' AND layer = n_layers - 1 AS is_the_output
+FROM lens JOIN (SELECT model, n_layers FROM models) USING (model)
+ORDER BY probe, model, task, prompt, read_at, measure, is_the_output, if(measure = 'kl', -value, value) DESC NULLS LAST, layer"""
 _KEYS = ("probe", "model", "task", "prompt", "read_at")
 
 
@@ -27,7 +28,9 @@ def findings(results: Results) -> Iterator[Finding]:
             best["measure"].replace("_", " "),
             "lowest" if best["measure"] == "kl" else "highest",
         )
-        answer = f"Read straight through the output layer, the {measure} is {extreme} at {best['place']}."
+        apart = any(row["is_the_output"] for row in rows[1:])
+        where = best["place"] + ", apart from the last layer, where it is 0 by definition" * apart
+        answer = f"Read straight through the output layer, the {measure} is {extreme} at {where}."
         evidence = [
             f"It is {estimate(best, 'value')} there, over {counted(best['n_examples'], 'example')}."
         ]
