@@ -164,13 +164,14 @@ class Planner:
         return Asked(*inputs, self.whole(point), unit.codes)
 
     def recurrence(self, point: ReadPoint, site: Site, concept: str) -> Recurrence:
+        spec = self.study.tasks[point.task].concepts[concept]
         feed = partial(self.feeds.of_parts, point, site, concept, False)
         return self.draft.add(
             Recurrence,
             {**point.labels, **site.labels, "concept": concept},
             train=feed("train"),
             test=feed("test"),
-            periods=self.study.tasks[point.task].concepts[concept].periods,
+            periods=spec.periods if spec.kind == "continuous" else (),
             size=self.size(point, site),
         )
 

@@ -7,7 +7,7 @@ model than a random one. Beating random directions says nothing of a concept tha
 import numpy as np
 
 from studyc.core.arrays import Floats, Ints, ratio
-from studyc.core.readability import as_columns, has_classes
+from studyc.core.readability import as_columns
 from studyc.core.scores import mean_of
 from studyc.core.steps import Artifact, Context, Cost, Step
 from studyc.core.work import DataSizes, Work
@@ -38,7 +38,7 @@ class Recurrence(Step):
             feed.arrays(context) for feed in (self.train, self.test)
         )
         columns = as_columns(both := np.vstack([values, actual]))
-        for period in () if has_classes(both) else self.periods:
+        for period in self.periods:
             angles = 2 * np.pi * both / period
             columns = np.hstack([columns, np.cos(angles), np.sin(angles)])
         found = recurs(x, columns[: len(x)], unseen, columns[len(x) :], units)

@@ -189,7 +189,12 @@ EDITS = [
     ("PatchIntervention.method", PATCH + "method", "exact", "replace"),
     ("PatchIntervention.examples", PATCH + "examples", 7, "pairs"),
     ("PatchIntervention.by_example", PATCH + "by_example", False, "effects"),
-    ("PatchIntervention.through", "interventions.inside.through", "geometry", "fit_centroids"),
+    (
+        "PatchIntervention.through",
+        "interventions.inside.through",
+        "geometry",
+        "fit_centroids values",
+    ),
     ("AblateIntervention.path", ABLATE + "path", "direct", "replace"),
     ("AblateIntervention.replacement", ABLATE + "with", "resample", "pairs"),
     ("PatchIntervention.audit", "interventions.inside.audit", False, "effects"),

@@ -239,9 +239,10 @@ def test_labels_dealt_by_lot_beat_random_directions_and_yet_get_no_yes(built_mod
     steer = {"type": "steer", "toward": 1, "measure": "kl", "scales": 1}
     study["tasks"]["read"] = task
     study["interventions"] = {name: steer | {"concept": name} for name in task["concepts"]}
+    study["interventions"]["gone"] = {"type": "ablate", "through": "eraser", "measure": "kl"}
     with open_results(run_study(study, out=tmp_path).folder) as results:
-        outcomes = [(each.subject.split()[0], each.outcome) for each in findings_of(results)]
-    assert sorted(outcomes) == [("lot", "unclear")] * 2 + [("u", "yes")] * 2
+        outcomes = [("u" in each.subject.split(), each.outcome) for each in findings_of(results)]
+    assert sorted(outcomes) == [(False, "unclear")] * 3 + [(True, "yes")] * 3
 
 
 def test_a_comparison_keeps_effects_on_the_training_part_apart(built_model, tmp_path):

@@ -44,8 +44,7 @@ CREATE TABLE history.audits (
     outside_share DOUBLE, -- The share of changed activations that lie far outside the range of natural ones. NULL with under eight distinct ones.
     largest_random DOUBLE, -- The largest size of any one random control's effect.
     relative_length DOUBLE, -- Of a steering: the mean length of what is added, over that of the activations.
-    shape_share DOUBLE, -- Of a steering along a shape: the share of the centroids' variance that the shape holds.
-    recurs BOOLEAN -- Of a steering by a concept: the test part differs by it in the way that the training part does.
+    shape_share DOUBLE -- Of a steering along a shape: the share of the centroids' variance that the shape holds.
 );
 
 -- What the model writes under a steering.

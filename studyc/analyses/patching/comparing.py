@@ -1,7 +1,7 @@
 """The subspaces that an intervention goes through, and the steps that compare them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -11,6 +11,7 @@ from studyc.core.sites import Site
 from studyc.errors import UserError
 from studyc.planning.planner import Fit, Planner, ReadPoint, variant_label
 from studyc.steps.editors import Fitted
+from studyc.steps.recurrence import Recurrence
 
 from .changing import Changing
 from .steps.angles import Angles
@@ -39,6 +40,13 @@ class Scope:
             message = f"the probe `{self.probe}` has none of the sites that `{self.name}` changes"
             raise UserError(message, "give the intervention the probe's `layers` and `sites`")
         return own
+
+    def recurrences(self, planner: Planner, sites: Iterable[Site]) -> tuple[Recurrence, ...]:
+        """None of a concept with several roles."""
+        task, concept = self.point.task, self.concept
+        if concept is None or planner.study.tasks[task].concepts[concept].role_names:
+            return ()
+        return tuple(planner.recurrence(self.point, site, concept) for site in sites)
 
     @property
     def names(self) -> Labels:

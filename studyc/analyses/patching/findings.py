@@ -19,7 +19,8 @@ from studyc.steps.recurrence import RECURRENCE_IN_METHODS
 
 _SHOWN = 3
 _EFFECTS = """
-SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random, recurs,
+SELECT e.*, count(e.effect) OVER own AS n_tried, count(*) FILTER (significant) OVER own AS n_standing, illusory, largest_random,
+    count(*) OVER own - count(e.effect) OVER own AS n_untried,
     count(*) FILTER (illusory) OVER own AS n_illusory, count(DISTINCT e.position) OVER own AS n_positions, controls,
     (e.task, e.counterfactual) IN (SELECT (task, counterfactual) FROM counterfactuals WHERE n_same_answer = n_pairs) AS has_one_answer
 FROM ranked_effects e LEFT JOIN audits a ON effect_key(a) = effect_key(e)
@@ -72,9 +73,7 @@ def methods(results: Results) -> Iterator[str]:
     FROM intervention_effects WHERE effect IS NOT NULL GROUP BY intervention ORDER BY intervention"""
     keys = stated(results, "interventions")
     for row in results.query(query).records():
-        deed = _DEEDS.get(
-            row["replacement"], "Steering along a {replacement} fitted to the training part"
-        ).format_map(row)
+        deed = _deed(row)
         deed += (
             f", only within the subspace of {' or '.join(row['probes'])}" if row["probes"] else ""
         )
@@ -97,10 +96,19 @@ def methods(results: Results) -> Iterator[str]:
     query = "SELECT intervention, count(differing_share) > 0 FROM audits GROUP BY ALL ORDER BY ALL"
     if audited := dict(results.query(query).rows):
         yield f"In {in_words(audited)}, each subspace or direction was compared with {threshold(results, 'random_directions')} random ones of equal rank or length."
-    if results.query("FROM audits WHERE recurs IS NOT NULL LIMIT 1").rows:
+    if results.query("FROM intervention_effects WHERE recurs IS NOT NULL LIMIT 1").rows:
         yield RECURRENCE_IN_METHODS
     if divided := [name for name, has_parts in audited.items() if has_parts]:
         yield f"To detect illusory subspaces (Makelov et al. 2023), we also changed each one's parts alone in {in_words(divided)}."
+
+
+def _deed(row: Row) -> str:
+    deed = _DEEDS.get(
+        row["replacement"], "Steering along a {replacement} fitted to the training part"
+    )
+    if row["replacement"] in ("mean", "resample") and row["counterfactual"]:
+        deed += " from the counterfactual prompts “{counterfactual}”"
+    return deed.format_map(row)
 
 
 def _place(row: Row) -> str:
@@ -126,8 +134,8 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
     against = [row for row in standing if _leaning(row) < 0]
     toward = [row for row in standing if row not in against]
     listed = [*toward[: _SHOWN - bool(against)], *against[: 1 if toward else _SHOWN]] or rows[:1]
-    first, link = listed[0], "#patching"
-    deed = _DEEDS[first["replacement"]].format_map(first)
+    first = listed[0]
+    deed = _deed(first)
     deed += f", within the subspace of {first['probe']}," if first["probe"] else ""
     deed += " on the direct path" * (first["path"] == "direct")
     evidence = [
@@ -138,30 +146,38 @@ def _replaced(name: str, rows: list[Row]) -> Finding:
         f"Over {counted(first['n_examples'], 'example')}, {first['n_standing']:,} of {counted(first['n_tried'], 'effect')} "
         f"differ{'s' * (first['n_standing'] == 1)} from zero after correcting for their number."
     )
+    if first["n_untried"]:
+        evidence.append(f"Another {first['n_untried']:,} could not be tried.")
+    answer, outcome = _judged(listed)
+    return Finding(name, f"{deed} {answer}.", outcome, evidence, _cautions(listed), "#patching")
+
+
+def _judged(listed: list[Row]) -> tuple[str, Outcome]:
+    first, *others = listed
+    if first["effect_low"] is None:
+        return "could not be tested against chance", "unclear"
     if not first["significant"]:
-        return Finding(
-            name,
-            f"{deed} has no effect that stands out from chance.",
-            "no",
-            evidence,
-            first["caution"],
-            link,
-        )
+        return "has no effect that stands out from chance", "no"
     is_toward = _leaning(first) > 0
     verb = "moves the answer toward the other prompt's" if is_toward else "changes the answer"
-    answer = f"{deed} {verb}{', most of all' * (first['n_tried'] > 1)} at {first['site_text']}."
-    if first["illusory"]:
-        answer = f"{answer[:-1]}, but that may be an illusion."
-    elif doubtful := [row["site_text"] for row in listed if row["illusory"]]:
-        answer += f" Its effect at {doubtful[0]} may be an illusion."
-    return Finding(
-        name, answer, "unclear" if first["illusory"] else "yes", evidence, _cautions(listed), link
-    )
+    is_tied = any(row["effect"] == first["effect"] for row in others)
+    most = ", for instance" if is_tied else ", most of all" * (first["n_tried"] > 1)
+    answer = f"{verb}{most} at {first['site_text']}"
+    doubts = {
+        "that may be an illusion": first["illusory"],
+        "the concept is not shown to be there": first["recurs"] is False,
+        "a random subspace does as much": abs(first["effect"]) <= (first["largest_random"] or 0),
+    }
+    if doubt := next(filter(doubts.get, doubts), None):
+        return f"{answer}, but {doubt}", "unclear"
+    if illusory := [row["site_text"] for row in others if row["illusory"]]:
+        answer += f". Its effect at {illusory[0]} may be an illusion"
+    return answer, "yes"
 
 
 def _leaning(row: Row) -> float:
-    """Toward the other prompt's answer, if that is another."""
-    return 0 if row["has_one_answer"] else row["fraction"] or 0
+    """Toward the other prompt's answer, if that is another. A divergence has no direction."""
+    return 0 if row["has_one_answer"] or row["measure"] == "kl" else row["fraction"] or 0
 
 
 def _effect_in_words(row: Row) -> str:

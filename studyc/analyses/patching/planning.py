@@ -65,6 +65,7 @@ class _Sweep:
             self._grid(spec.method, audits=True) if spec.through and spec.audit else None,
             tuple(map(self._probes, grid.trials)),
             spec.source,
+            tuple(self.scope.recurrences(self.planner, trial) for trial in grid.trials),
             self.scope.fitted_at,
             thresholds.effect_level,
             grid.layers[0][0].weights.dtype,

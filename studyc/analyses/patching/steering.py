@@ -196,7 +196,7 @@ class SteerIntervention(Changing):
         )
 
     def _steered(self, planner: Planner, scope: Scope, site: Site) -> Steered:
-        point, concept, step = scope.point, scope.concept, self._steer(planner, scope, site)
+        point, step = scope.point, self._steer(planner, scope, site)
         unit = planner.datasets[point.task].answer_unit
         labels: dict[str, Any] = {**scope.labels, **site.labels, "type": self.type}
         labels |= {"position": scope.at[0], "position_order": 0, "unit": unit and unit.column}
@@ -204,7 +204,7 @@ class SteerIntervention(Changing):
         return Steered(
             step,
             labels | {"path": "total", "method": "exact", "part": self.part_used},
-            planner.recurrence(point, site, concept) if concept and step.steering.target else None,
+            next(iter(scope.recurrences(planner, [site])), None),
             scope.fitted_at,
             self._thresholds(planner.study, point).effect_level,
             step.weights.dtype,

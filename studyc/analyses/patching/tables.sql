@@ -33,7 +33,8 @@ CREATE TABLE history.intervention_effects (
     path VARCHAR, -- total, or direct.
     method VARCHAR, -- exact, or gradient for a first-order estimate.
     layout VARCHAR, -- How the model was run, as in passes.path.
-    part VARCHAR -- The examples that were used: test, or all. NULL in a run of database format 6.
+    part VARCHAR, -- The examples that were used: test, or all. NULL in a run of database format 6.
+    recurs BOOLEAN -- Where there is a concept: the test part differs by it, at this site, in the way that the training part does.
 );
 
 -- The largest first-order estimates of each sweep, beside their exact effects.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from studyc.core.steps import Row
+from studyc.steps.recurrence import DOES_NOT_RECUR
 
 _FEW_UNITS = 10
 
@@ -28,6 +29,8 @@ def cautions_of(
         yield "swapping the whole prompt changes the measure too little for a fraction"
     if row["part"] == "all" and (row["probe"] or source == "steer"):
         yield "the examples include the training part, which the change was fitted to"
+    if row["recurs"] is False and row["significant"]:
+        yield DOES_NOT_RECUR
     if source == "zero":
         yield "zero may be far from any natural activation, and break more than this site does"
     if row["measure"] == "kl" and row["significant"]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from studyc.core.arrays import random_stream
 from studyc.core.intervals import Means, means_over_units
 from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
+from studyc.steps.recurrence import Recurrence
 
 from .cautions import agreement, cautions_of
 from .controls import KEYS, Controls
@@ -71,6 +72,8 @@ class Search(Inputs):
     probes: tuple[tuple[Step, ...], ...]
     """For each trial, those that it goes through."""
     source: Source
+    recurrences: tuple[tuple[Recurrence, ...], ...]
+    """For each trial: of the probe's concept, at each site."""
     fitted_at: str | None
     """Where the probes were fitted, if that is not where they are used."""
     effect_level: float
@@ -150,6 +153,8 @@ class _Summed:
                     row | {"caution": f"nothing was tried, since {reason}"},
                 )
                 continue
+            recurring = [each.holds(self.context) for each in search.recurrences[trial]]
+            row["recurs"] = any(recurring) if recurring else None
             row["n_unmatched"] = len(self.units) - count
             if count:
                 row |= figures_of(effects, column, baselines.mean[shared], row["measure"])

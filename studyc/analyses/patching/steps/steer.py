@@ -17,7 +17,7 @@ from studyc.core.work import TOKENS_OF_A_PASS, DataSizes, Work
 from studyc.models.encoded import Choices
 from studyc.models.tokens import tokenizer_for
 from studyc.steps.asking import Alteration, Asked
-from studyc.steps.recurrence import DOES_NOT_RECUR, Recurrence
+from studyc.steps.recurrence import Recurrence
 
 from .cautions import cautions_of
 from .controls import KEYS, Controls
@@ -185,6 +185,7 @@ class Steered(Inputs):
 
 class SteeringEffects(Step):
     kind = "steering_effects"
+    version = 2
 
     tried: tuple[Steered, ...]
     seed: int
@@ -221,13 +222,11 @@ class SteeringEffects(Step):
         for column, ((scale, facts), measure) in enumerate(columns):
             if not (count := means.n_examples[column]):
                 continue
-            row = {**labels, "scale": scale, "measure": measure, "n_unmatched": 0}
+            row = {**labels, "scale": scale, "measure": measure, "n_unmatched": 0, "recurs": recurs}
             row |= {"n_examples": count, "n_units": means.n_units[column]}
             before = baseline[np.isfinite(effects[:, column]), column].mean()
             row |= figures_of(means, column, before, measure)
             verdict, notes = controls.verdict(column, row, [facts])
-            notes += [DOES_NOT_RECUR] * (recurs is False)
-            verdict["recurs"] = recurs
             if stuck := facts["n_stuck"]:
                 notes.append(f"{stuck:,} examples are left out, with no other value to move to")
             notes += cautions_of(row, "steer", None, steered.fitted_at, steered.dtype)
