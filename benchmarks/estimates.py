@@ -8,6 +8,7 @@ from benchmarks.measured_runs import measured_run, planned
 from studyc.core.shipped import examples
 
 STUDIES = ("demo", "truth", "greater-than", "cities", "sentiment", "encoder", "rings")
+STUDIES += ("numbers", "steer-months", "illusion")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
