@@ -56,7 +56,7 @@ def test_a_divergence_has_no_direction_and_one_unit_gives_no_test(built_model, t
     swap = {"type": "patch", "from": "other", "measure": "kl"}
     study = circles_study(built_model, interventions={"swap": swap})
     [divergence] = found_by(study, tmp_path)
-    assert (divergence.outcome, "toward" in divergence.answer) == ("yes", False)
+    assert (divergence.outcome, "direction" in divergence.answer) == ("yes", False)
     study["tasks"]["read"] |= {"unit": "n", "concepts": {}}
     [alone] = found_by(changed(study, "tasks.read.examples.where", "n == 0"), tmp_path)
     assert (alone.outcome, "could not be tested" in alone.answer) == ("unclear", True)

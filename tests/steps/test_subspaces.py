@@ -201,7 +201,7 @@ def test_a_steering_is_judged_by_a_rise_and_a_neighbour_has_no_waypoint(built_mo
 
 @pytest.mark.parametrize(
     ("answer", "other", "same", "verb"),
-    [("f'a{u}'", "a5", False, "moves the answer toward"), ("'a0'", "a0", True, "changes the")],
+    [("f'a{u}'", "a5", False, "moves the answer in the"), ("'a0'", "a0", True, "changes the")],
 )
 def test_a_patch_moves_toward_another_answer_only_if_there_is_one(
     built_model, tmp_path, answer, other, same, verb

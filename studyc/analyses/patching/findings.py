@@ -129,7 +129,7 @@ def _beside(row: Row) -> str:
 
 
 def _replaced(name: str, rows: list[Row]) -> Finding:
-    # Of a patch, what moves the answer toward the other prompt's comes before what works against it.
+    # Of a patch, what goes with the swap of the whole prompt comes before what works against it.
     standing = [row for row in rows if row["significant"]]
     against = [row for row in standing if _leaning(row) < 0]
     toward = [row for row in standing if row not in against]
@@ -158,8 +158,10 @@ def _judged(listed: list[Row]) -> tuple[str, Outcome]:
         return "could not be tested against chance", "unclear"
     if not first["significant"]:
         return "has no effect that stands out from chance", "no"
-    is_toward = _leaning(first) > 0
-    verb = "moves the answer toward the other prompt's" if is_toward else "changes the answer"
+    # The measure is of the example's own answer and foil, which need not hold the other prompt's.
+    verb = "changes the answer"
+    if _leaning(first) > 0:
+        verb = "moves the answer in the direction that swapping the whole prompt does"
     is_tied = any(row["effect"] == first["effect"] for row in others)
     most = ", for instance" if is_tied else ", most of all" * (first["n_tried"] > 1)
     answer = f"{verb}{most} at {first['site_text']}"
@@ -176,7 +178,7 @@ def _judged(listed: list[Row]) -> tuple[str, Outcome]:
 
 
 def _leaning(row: Row) -> float:
-    """Toward the other prompt's answer, if that is another. A divergence has no direction."""
+    """With the swap of the whole prompt, if that has another answer. A divergence has no direction."""
     return 0 if row["has_one_answer"] or row["measure"] == "kl" else row["fraction"] or 0
 
 
