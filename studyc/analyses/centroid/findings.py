@@ -197,6 +197,11 @@ def _where(passing: list[Row], tested: list[Row]) -> str:
     return f"{len(passing) or 'none'} of the {counted(len(tested), noun)} tested"
 
 
+def _at(passing: list[Row], tested: list[Row]) -> str:
+    """How a clause ends. Of one site it says nothing, since the answer names that."""
+    return f" at {_where(passing, tested)}" if len(tested) > 1 else ""
+
+
 def _among(best: Row, tested: list[Row]) -> str:
     """How the sentence on one cell begins."""
     return f"At {best['place']}{', where that is clearest' * (len(tested) > 1)},"
@@ -231,7 +236,7 @@ def _shaped(cells: list[Row]) -> Claim | None:
     closes = gap is not None and gap <= best["strict_closing_gap"]
     # A circle of several turns can close too, but one turn then fits no better than chance.
     is_ring = shape == "circle" and closes and (best["order_p"] or 1) <= best["strict_level"]
-    where = f" at {_where(own, tested)}" * (len(tested) > 1)
+    where = _at(own, tested)
     if named:
         part, share = ("one turn", "turn_share") if is_ring else (f"the {shape}", "shape_share")
         said = f"{part} holds {percent(best[share])} of the variance among its values' mean activations"
@@ -244,8 +249,7 @@ def _shaped(cells: list[Row]) -> Claim | None:
         clause = clause if is_smooth else "shows no shape in the order given"
         if periods[1:]:
             repeating = [cell for cell in tested if (cell["strict_periods"] or ())[1:]]
-            clause = "repeats with several periods"
-            clause += f" at {_where(repeating, tested)}" * (len(tested) > 1)
+            clause = f"repeats with several periods{_at(repeating, tested)}"
     if named and not is_ring:
         said += f", and leads values in no order by {shown(best['lead_over_unordered'])} in log-likelihood"
     elif best["order_p"] is not None:
@@ -264,11 +268,7 @@ def _owned(cells: list[Row]) -> Claim | None:
     best = max(owned or tested, key=lambda cell: cell["own_share"] or 0)
     related = in_words(best["related"])
     clause = f"{'shares its code with' if best['strict_ownership'] == 'shared' else 'takes its code from'} {related}"
-    clause = (
-        "has a code of its own" + f" at {_where(owned, tested)}" * (len(tested) > 1)
-        if owned
-        else clause
-    )
+    clause = f"has a code of its own{_at(owned, tested)}" if owned else clause
     share, bar = estimate(best, "own_share", is_share=True), f"{best['strict_owned_share']:.0%}"
     rule = f"the threshold is {bar}"
     if owned and best["own_share"] < best["strict_owned_share"]:
@@ -284,7 +284,7 @@ def _used(cells: list[Row]) -> Claim | None:
         return None
     active = [cell for cell in tested if cell["strict_causally_active"]]
     best = min(active or tested, key=lambda cell: cell["excess"])
-    clause = f"is used for the answer{f' at {_where(active, tested)}' * (len(tested) > 1)}"
+    clause = f"is used for the answer{_at(active, tested)}"
     return clause if active else "is not shown to be used for the answer", (
         f"At {best['place']}, removing it changes the answer's log-probability by {shown(best['log_probability_change'])}, "
         f"and removing values dealt by lot by {shown(best['control_change'])}: a difference of {estimate(best, 'excess')} "

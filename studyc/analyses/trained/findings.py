@@ -25,7 +25,7 @@ FROM (SELECT *, count(*) OVER own AS n_tried, max(score) OVER own AS top FROM re
 JOIN trained_summary USING (trained_probe) WHERE r.featured ORDER BY trained_probe"""
 _TRANSFERS = """
 SELECT trained_probe, test_task, coalesce(accuracy, r2) AS score, coalesce(accuracy_low, r2_low) AS low,
-    coalesce(accuracy_high, r2_high) AS high, coalesce(majority_accuracy, neighbour_uuas, 0) AS chance, reason,
+    coalesce(accuracy_high, r2_high) AS high, coalesce(majority_accuracy, 0) AS chance, reason,
     auroc, auroc_low, auroc_high, balanced_accuracy_low
 FROM scores WHERE test_task <> task AND score IS NOT NULL ORDER BY ALL"""
 _BASELINES = {

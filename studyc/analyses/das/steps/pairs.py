@@ -1,7 +1,5 @@
 """Which pairs a search is trained and tested on, and the answer that each should give."""
 
-from operator import attrgetter
-
 import numpy as np
 
 from studyc.core.arrays import Ints, number_distinct, random_stream
@@ -52,7 +50,8 @@ class ChoosePairs(Step):
             for part in ("train", "test")
         )
         # A pair's mirror image has the same difference of activations.
-        seen = self.asked.position.identity if self.asked.position else attrgetter("prompt")
+        assert self.asked.position is not None
+        seen = self.asked.position.identity
         is_given = "_given" in context.read(self.split).tables
         tested = set() if is_given else {seen(own[index]) for index in test}
         train = train[np.array([seen(donors[index]) not in tested for index in train], dtype=bool)]
