@@ -105,14 +105,16 @@ def means_over_units(
         mean = ratio(np.nansum(block, axis=0), there.sum(0))
         deviations = np.nan_to_num(block - mean)
         error, errors_t = _resampled(group_sums(deviations, pooled, n_pools), sizes, draws)
-        if pairs is not None:
-            error *= _for_shared_sources(deviations, pairs)
         largest = np.maximum(largest, errors_t.max(axis=1))
         n_units = np.count_nonzero(group_sums(there, units, count), axis=0)
-        parts.append([mean, error, np.quantile(errors_t, level, axis=0), there.sum(0), n_units])
-    mean, error, critical, n_examples, n_units = np.concatenate(parts, axis=1)
+        freedom = np.clip(n_units - 1.0, 1, _MOST_UNITS - 1)
+        if pairs is not None:
+            growth, freedom = _with_shared_sources(deviations, pairs, freedom)
+            error *= growth
+        critical = np.quantile(errors_t, level, axis=0)
+        parts.append([mean, error, critical, freedom, there.sum(0), n_units])
+    mean, error, critical, freedom, n_examples, n_units = np.concatenate(parts, axis=1)
 
-    freedom = np.clip(n_units - 1, 1, _MOST_UNITS - 1)
     each = false_rate / values.shape[1]
     error = np.where(n_units > 1, error, np.nan)
     reach = error * np.maximum(critical, student.isf((1 - level) / 2, freedom))
@@ -183,10 +185,12 @@ def _resampled(sums: Floats, sizes: Floats, draws: Floats) -> tuple[Floats, Floa
     return error, ratio(np.abs(shift), np.maximum(errors, _LEAST_ERROR * error))
 
 
-def _for_shared_sources(deviations: Floats, pairs: Ints) -> Floats:
+def _with_shared_sources(deviations: Floats, pairs: Ints, freedom: Floats) -> tuple[Floats, Floats]:
     """How much the standard error grows, since a unit is also the source of other units' pairs.
 
-    This is the dyadic variance of Aronow, Samii and Assenova (2015), and never less than 1.
+    This is the dyadic variance of Aronow, Samii and Assenova (2015), and never less than the bases'
+    alone. The sources' part of it rests on as many units as they effectively are (Carter, Schnepel
+    and Steigerwald 2017), so the degrees of freedom that come back are Satterthwaite's.
     """
 
     def squares(values: Floats, groups: Ints) -> Floats:
@@ -197,8 +201,12 @@ def _for_shared_sources(deviations: Floats, pairs: Ints) -> Floats:
     across = bases != sources
     either = squares(np.vstack([deviations, deviations[across]]), np.r_[bases, sources[across]])
     counted_twice = squares(deviations[across], np.sort(pairs[across], axis=1))
-    growth = ratio(either - counted_twice, squares(deviations, bases))
-    return np.asarray(np.sqrt(growth.clip(min=1)))
+    added = (ratio(either - counted_twice, squares(deviations, bases)) - 1).clip(min=0)
+    uses = np.unique(sources, return_counts=True)[1].astype(float)
+    n_sources = max(2.0, (uses**2).sum() ** 2 / (uses**4).sum()) if len(uses) else 2.0
+    added *= n_sources / (n_sources - 1)
+    pooled = (1 + added) ** 2 / (1 / freedom + added**2 / (n_sources - 1))
+    return np.sqrt(1 + added), np.minimum(freedom, pooled)
 
 
 def _sums(values: Floats, groups: Ints) -> Floats:

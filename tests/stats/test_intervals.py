@@ -81,6 +81,18 @@ def test_a_mean_of_pairs_counts_each_unit_as_a_source_too():
     assert by_base < 0.85 < 0.91 < by_both
 
 
+def test_a_mean_of_pairs_allows_for_having_few_sources():
+    rng, bases, missed = np.random.default_rng(0), np.arange(120).repeat(3), []
+    is_rare = bases < 10
+    for _ in range(30):
+        sources = np.where(is_rare, rng.integers(10, 120, size=360), rng.integers(10, size=360))
+        own = rng.normal(size=(120, 60))
+        effects = (-1) ** is_rare[:, None] * (own[sources] - own[bases])
+        means = means_over_units(effects, np.c_[bases, sources], resamples=200)
+        missed.append((means.low > 0) | (means.high < 0))
+    assert np.mean(missed) < 0.065
+
+
 @pytest.mark.slow
 def test_a_slice_of_the_calibration(tmp_path):
     false, covered, found = in_a_built_model(tmp_path, range(1, 9))

@@ -59,7 +59,7 @@ class Search(Inputs):
 
 class Effects(Step):
     kind = "effects"
-    version = 7
+    version = 8
 
     searches: tuple[Search, ...]
     most_listed: int | None

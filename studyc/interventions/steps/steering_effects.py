@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from studyc.core.arrays import Floats
 from studyc.core.steps import Artifact, Context, Inputs, Row, Step
 from studyc.spec.conversations import DAMAGE
 from studyc.spec.measures import is_built_in
@@ -28,6 +29,7 @@ from .site_sets import RANDOM_SET
 from .steer import RunSteering
 
 _TARGET, _WAYPOINT = "target_probability", "waypoint_probability"
+_LEAST_PROBABILITY = 1e-12
 
 
 class Steered(Inputs):
@@ -50,7 +52,7 @@ class Steered(Inputs):
 
 class SteeringEffects(Step):
     kind = "steering_effects"
-    version = 7
+    version = 8
 
     tried: tuple[Steered, ...]
 
@@ -157,7 +159,22 @@ def _weighed(run: Artifact, scale: float, measure: str, *, spares: bool) -> Evid
         members = test.members[among]
         units = test.units[among]
         controls = {RANDOM[kind]: random[:, members] for kind, random in draws.items()}
-        return effect_evidence("effect", measure, effects[STEERED][members], units, sign, controls)
+        steered = effects[STEERED][members]
+        evidence = effect_evidence("effect", measure, steered, units, sign, controls)
+        if measure != _TARGET:
+            return evidence
+        # A random direction multiplies a small probability, so a few draws understate how far the
+        # next may raise it. Its logarithm varies symmetrically, as the test assumes.
+        before = run.arrays["baseline"][members, *column]
+        in_logs = {name: _log_ratio(random, before) for name, random in controls.items()}
+        tests = effect_evidence(
+            "effect", measure, _log_ratio(steered, before), units, sign, in_logs
+        )
+        comparisons = (
+            replace(each, p_value=test.p_value) if each.name in controls else each
+            for each, test in zip(evidence.comparisons, tests.comparisons, strict=True)
+        )
+        return replace(evidence, comparisons=tuple(comparisons))
 
     if measure == _WAYPOINT:  # a ring through any order gains on the line, so it only describes
         return replace(test.evidence("waypoint", weigh), claim="waypoint", comparisons=())
@@ -168,3 +185,10 @@ def _weighed(run: Artifact, scale: float, measure: str, *, spares: bool) -> Evid
         replace(c, is_of_the_place=c.name in RANDOM.values()) for c in evidence.comparisons
     )
     return replace(evidence, comparisons=tuple(comparisons), validation_loss=loss)
+
+
+def _log_ratio(effects: Floats, probabilities: Floats) -> Floats:
+    after, before = (
+        np.maximum(x, _LEAST_PROBABILITY) for x in (probabilities + effects, probabilities)
+    )
+    return np.asarray(np.log(after / before))
