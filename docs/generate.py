@@ -19,7 +19,7 @@ from studyc.spec.concept import Concept
 from studyc.spec.conversations import Classifier, FewShot, Generation, Message
 from studyc.spec.counterfactuals import Counterfactual
 from studyc.spec.descriptions import descriptions_of
-from studyc.spec.examples import Subset
+from studyc.spec.examples import RandomTokens, Subset
 from studyc.spec.locations import Download
 from studyc.spec.study import Model, Split, Synthetic
 from studyc.spec.thresholds import Thresholds
@@ -32,6 +32,7 @@ SECTIONS = {
     "A task": (task := get_args(study_model().model_fields["tasks"].annotation)[1]),
     "A task's examples": task.model_fields["examples"].annotation,
     **{f"Examples from `{key}`": kind for key, kind in registered("sources").items()},
+    "Random tokens": RandomTokens,
     "A download": Download,
     "A sample": Subset,
     "A message": Message,

@@ -54,7 +54,8 @@ def export(
     """Writes the report's tables and figures as files.
 
     `folder`, `templates`, `out`: As for `report`.
-    `formats`: `csv`; of tables `latex` or `markdown`; of figures `svg`, `pdf`, `png`, `vega-lite`.
+    `formats`: `csv`; of tables `latex` or `markdown`; of figures `svg`, `pdf`, `png`, `vega-lite`;
+        of circuits `mib`.
     `cell`: A cell of `verdicts`, whose evidence is written in place of the report's.
     `only`: The names of the tables and figures to write, as their files have them. By default all.
     """

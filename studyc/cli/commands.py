@@ -187,7 +187,7 @@ def export(
         list[str],
         typer.Argument(
             metavar="FORMAT...",
-            help="Tables: latex, markdown, csv. Figures: svg, pdf, png, vega-lite.",
+            help="Tables: latex, markdown, csv. Figures: svg, pdf, png, vega-lite. Circuits: mib.",
         ),
     ],
     cell: Annotated[int | None, typer.Option(help="Export this cell's evidence instead.")] = None,

@@ -60,6 +60,10 @@ class Plugin:
     """Its place in the database, the report and the reference. studyc's own are under 100."""
     wording: Callable[[Results], Callable[[Row], Wording]] | None = None
     """Gives its own words for each of its rows of `findings` that has an estimate."""
+    formats: Mapping[str, Callable[[Results], Iterable[tuple[str, str, bytes]]]] = field(
+        default_factory=dict
+    )
+    """Further formats of `export`, by name. Each gives files: a title, an extension and content."""
 
     @property
     def folder(self) -> Path:

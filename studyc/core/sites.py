@@ -9,14 +9,20 @@ BEFORE_NORM = {"attention": "attention_before_norm", "mlp": "mlp_before_norm"}
 WHOLE_PARTS = (
     *("residual", "embeddings", "residual_mid", "attention", "mlp", "neurons", "all_heads"),
     *BEFORE_NORM.values(),
+    "all_patterns",
 )
 PARTS_BY_HEAD = {"heads": "head", "queries": "query", "keys": "key", "values": "value"}
+PARTS_BY_HEAD |= {"patterns": "pattern"}
 """What names every head's, and what names one head's."""
 IN_THE_STREAM = ("residual", "embeddings", "residual_mid", "attention", "mlp")
 """The parts that have the residual stream's coordinates."""
 CUMULATIVE = ("residual", "residual_mid")
 """The parts that hold all that earlier sublayers have added."""
 IN_THE_MLP = ("neuron", "neurons", "mlp_before_norm", "mlp")
+PROJECTIONS = ("query", "key", "value")
+PATTERNS = ("pattern", "all_patterns")
+PATTERN_WIDTH = 512
+"""A head's pattern is a vector with a weight for each of this many tokens, from the first."""
 
 
 class Extent(NamedTuple):
@@ -54,6 +60,17 @@ class Site:
     def resume_layer(self) -> int:
         """The last block that need not run again when this site changes; -1 if all must."""
         return self.layer - (self.part not in ("residual", "embeddings"))
+
+    def feeds(self, receiver: "Site") -> bool:
+        """Whether it comes before a query, key, value, MLP or residual stream."""
+        if self.layer != receiver.layer:
+            return self.layer < receiver.layer
+        is_before_mlp = self.part not in (*IN_THE_MLP, "residual")
+        return receiver.part == "residual" or (receiver.part == "mlp" and is_before_mlp)
+
+
+def has_patterns(sites: Iterable[Site]) -> bool:
+    return any(site.part in PATTERNS for site in sites)
 
 
 def part_of(name: str) -> str:

@@ -23,7 +23,15 @@ from studyc.data.names import Definition
 from studyc.data.outcomes import Formula
 from studyc.data.prompts import Answer, Prompts, answers_of, foils_among, members_of, required_texts
 from studyc.data.splits import given_parts
-from studyc.data.table import Column, Table, from_grid, from_rows, is_nested, plain
+from studyc.data.table import (
+    Column,
+    Table,
+    from_grid,
+    from_rows,
+    is_nested,
+    of_random_tokens,
+    plain,
+)
 from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, target_of_answers, unit_of, unit_of_answers
 from studyc.errors import UserError
@@ -375,6 +383,8 @@ def _read_source(
     called: dict[str, list[str]] = {}
     if spec.grid is not None:
         table = from_grid(spec.grid)
+    elif spec.random_tokens is not None:
+        table = of_random_tokens(spec.random_tokens.n, spec.random_tokens.length)
     elif spec.rows is not None:
         table = from_rows(spec.rows)
     else:

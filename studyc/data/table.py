@@ -9,6 +9,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from studyc.core.random_tokens import placeholder
 from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.values import Date, Spelled, whole_characters
@@ -69,6 +70,12 @@ def from_rows(rows: Sequence[dict[str, Any]]) -> Table:
     names = dict.fromkeys(name for row in rows for name in row)
     check_size(len(rows), len(names))
     return Table.of({whole_characters(k): [as_cell(row.get(k)) for row in rows] for k in names})
+
+
+def of_random_tokens(count: int, length: int) -> Table:
+    limits.EXAMPLES.check(count, "this source")
+    limits.RANDOM_TOKENS.check(count * length, "this source")
+    return Table.of({"tokens": [placeholder(draw) for draw in range(1, count + 1)]})
 
 
 def as_cell(value: Any) -> Value | Spelled:

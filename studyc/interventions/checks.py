@@ -8,7 +8,7 @@ from studyc.models.checkpoints import Checkpoint
 from studyc.planning.checking import CheckedStudy
 from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.limits import GENERATED
-from studyc.spec.references import check_coverage, check_field_in, check_position_in
+from studyc.spec.references import check_coverage, check_field_in, check_tokens_in
 from studyc.spec.study import Study
 
 from .key_parts import FixedSubspace
@@ -45,6 +45,11 @@ def check_keys(spec: SharedKeys, name: str, study: Study, findings: Findings) ->
         positions = spec.positions(study.tasks[task].read_at)
         for index, position in enumerate(positions):
             _check_position(position, task, (*at, "at", index), study, findings)
+            if spec.changes_patterns and position.partition(":")[0] == "mean":
+                hint = "state `at: all`, or `all:FIELD`"
+                findings.error(
+                    (*at, "at", index), "the patterns of several tokens have no mean", hint
+                )
             if study.tasks[task].is_in_output(position) and not (
                 position == "all:output" and spec.hooks_output(study, task, position)
             ):
@@ -134,7 +139,5 @@ def _check_position(
     if position.startswith("answer:") and position != "answer:0":
         hint = "state `at`; `last` is where the answer's first token is predicted"
         findings.error(at, f"`{position}` lies within the answer, which is not changed", hint)
-    elif position.partition(":")[0] in ("each", "all"):
-        check_field_in(study, task, position, at, findings)
     else:
-        check_position_in(study, task, position, at, findings)
+        check_tokens_in(study, task, position, at, findings)

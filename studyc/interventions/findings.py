@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from studyc.core.steps import Row
-from studyc.interventions.headlines import headline, leaning, numbers, swap
+from studyc.interventions.headlines import headline, leaning, numbers, path_phrase, swap
 from studyc.reporting.findings import Picture, Wording
 from studyc.reporting.methods import stated, threshold
 from studyc.reporting.phrases import (
@@ -108,6 +108,10 @@ def methods(results: Results) -> Iterator[str]:
         )
         deed += ", only on the direct path to the logits" * (row["path"] == "direct")
         written = keys[row["intervention"]]
+        if written.get("into"):
+            deed += f", only on the paths {row['path']} that lead through no other head"
+        if row["type"] == "knockout":
+            deed = f"Blocking attention to {in_words(written['to'])}{path_phrase(row)}"
         deed += (
             f", in windows of {written['window']} layers" if written.get("window", 1) > 1 else ""
         )
@@ -143,7 +147,7 @@ def methods(results: Results) -> Iterator[str]:
 
 def _measure(name: str) -> str:
     if name.startswith("loss:"):
-        return f"the loss on the tokens of {name[5:]}"
+        return f"the loss on the field “{name[5:]}”"
     return _MEASURES.get(name) or f"“{name}” of the generated text"
 
 
@@ -185,13 +189,14 @@ def _pictures(row: Row, effect: Row) -> tuple[Picture, ...]:
 
 def _replaced(row: Row, effect: Row, effects: list[Row], figures: str) -> Wording:
     deed = _NAMES.get(effect["replacement"], "applying {type}").format_map(effect)
+    deed = "the knockout" if effect["type"] == "knockout" else deed
     deed += (
         f", within the subspace of {effect['probe']}{_fitted_at(effect)},"
         if effect["probe"]
         else ""
     )
     deed += _window(effect)
-    deed += " on the direct path" * (effect["path"] == "direct")
+    deed += path_phrase(effect)
     # The measure is of the example's own answer and foil, which need not hold the other prompt's.
     verb = "changes the answer"
     if leaning(effect) > 0:

@@ -19,6 +19,12 @@ def swap(effect: Row) -> str:
     return f"swapping the whole {'model' if effect['source_model'] else 'prompt'}"
 
 
+def path_phrase(effect: Row) -> str:
+    """With a space before it, or nothing if the change takes every path."""
+    phrases = {None: "", "total": "", "direct": " on the direct path"}
+    return phrases.get(effect["path"], f" {effect['path']}")
+
+
 def headline(effect: Row, effects: list[Row], measure: str) -> str:
     """Of the sweep's largest `effects`, it names only significant ones that are not estimates."""
     if effect["measure"] == "kl":
@@ -59,7 +65,7 @@ def headline(effect: Row, effects: list[Row], measure: str) -> str:
     extent = "the answer" if leaning(effect) >= _MOSTLY else "part of the answer"
     said = f"{_names(carrying)} {'carry' if carrying[1:] else 'carries'} {extent}"
     said += _where(effect) * (effect["n_positions"] > 1)
-    said += " straight to the output" * (effect["path"] == "direct")
+    said += " straight to the output" if effect["path"] == "direct" else path_phrase(effect)
     if against:
         names = _names(against).removeprefix("heads ").removeprefix("head ")
         said += f", and {names} work{'s' * (len(against) == 1)} against it"
@@ -104,8 +110,8 @@ def _deed(effect: Row) -> str:
         return f"steering at {site}{_where(effect)} and scale {effect['scale']:g}"
     verb = _VERBS.get(effect["replacement"], f"applying {effect['type']} to")
     subspace = f"the subspace of “{effect['probe']}” in " if effect["probe"] else ""
-    path = " on the direct path" * (effect["path"] == "direct")
-    return f"{verb} {subspace}{site}{_where(effect)}{path}"
+    verb = "knocking out" if effect["type"] == "knockout" else verb
+    return f"{verb} {subspace}{site}{_where(effect)}{path_phrase(effect)}"
 
 
 def _where(effect: Row) -> str:

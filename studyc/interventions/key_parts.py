@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from studyc.core.sites import Extent, Site, sites_named
+from studyc.core.sites import PROJECTIONS, Extent, Site, part_of, sites_named
 from studyc.spec.fields import FilePath, Invalid, Section, Several, SiteText, one_of, one_or_more
 
 
@@ -89,6 +89,21 @@ def _name_or_subspace(value: Any, info: ValidationInfo) -> Any:
     return value if is_name else FixedSubspace.model_validate(value, context=info.context)
 
 
+def _receivers(value: Any) -> Any:
+    if value is None or value == "logits":
+        return value
+    if isinstance(value, str):
+        raise Invalid(
+            f"`{value}` is no receiver", "write `logits`, or `[{layer: 9, site: query:6}]`"
+        )
+    members = TypeAdapter(Members).validate_python(value)
+    for member in (each for each in members if part_of(each.site) not in (*PROJECTIONS, "mlp")):
+        hint = "name queries, keys, values or MLPs, such as `query:6`"
+        raise Invalid(f"`{member.site}` reads no residual stream", hint)
+    return members
+
+
+Receivers = Annotated[Literal["logits"] | Members | None, BeforeValidator(_receivers)]
 Together = Annotated[bool | Members | Top | AllBut, BeforeValidator(_any_together)]
 Through = Annotated[str | FixedSubspace, BeforeValidator(_name_or_subspace)]
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, model_validator
 
-from studyc.core.sites import CUMULATIVE
+from studyc.core.sites import CUMULATIVE, PATTERNS, PROJECTIONS, part_of
+from studyc.data.prompts import Prompts
 from studyc.errors import suggest
 from studyc.spec.analyses import Intervention, Scoped
 from studyc.spec.conversations import DAMAGE
@@ -14,7 +15,7 @@ from studyc.spec.measures import BUILT_IN, EffectMeasures, is_built_in, lacking_
 from studyc.spec.positions import check_tokens, is_each
 from studyc.spec.study import Study
 
-from .key_parts import AllBut, FixedSubspace, Member, Through, Together, Top
+from .key_parts import AllBut, FixedSubspace, Member, Receivers, Through, Together, Top
 from .operators import Operator
 from .steps.pairs import NATURAL, Replacement
 
@@ -55,6 +56,11 @@ class SharedKeys(Intervention, Scoped):
             raise Invalid(f"`together` stands in place of `{min(idle)}`", "keep one")
         if self.together and self.window > 1:
             raise Invalid("`window` has no meaning beside `together`", "keep one")
+        if self.changes_patterns and self.has_subspaces:
+            hint = "patch, ablate or knock out the whole pattern"
+            raise Invalid(
+                "a pattern's coordinates are tokens, and have no subspace to change", hint
+            )
         names = list(map(name_of, self.through))
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise Invalid(f"`through` names `{twice}` twice", "give each its own intervention")
@@ -65,6 +71,16 @@ class SharedKeys(Intervention, Scoped):
         """The sites that `together` lists, to change them or to spare them."""
         listed = self.together.all_but if isinstance(self.together, AllBut) else self.together
         return listed if isinstance(listed, tuple) else ()
+
+    @property
+    def site_names(self) -> tuple[str, ...]:
+        """Those that it states. Under `together: {top, of}`, another analysis has them."""
+        listed = tuple(member.site for member in self.members)
+        return listed if isinstance(self.together, tuple | Top) else listed + self.sites
+
+    @property
+    def changes_patterns(self) -> bool:
+        return any(part_of(name) in PATTERNS for name in self.site_names)
 
     @property
     def top(self) -> Top | None:
@@ -170,9 +186,7 @@ class SharedKeys(Intervention, Scoped):
         return self.where if self.asks_of(study, task) else None
 
     def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
-        names = tuple(member.site for member in self.members)
-        names += () if isinstance(self.together, tuple | Top) else self.sites
-        return names if model in dict(self.covered(study)) else ()
+        return self.site_names if model in dict(self.covered(study)) else ()
 
     def layers_changed(self, study: Study, model: str) -> tuple[int, ...]:
         listed = (member.layer or 0 for member in self.members if member.site != "embeddings")
@@ -192,6 +206,8 @@ class SweepKeys(SharedKeys):
 
     path: Literal["total", "direct"] = "total"
     """With `direct`, the change reaches the logits and no later attention or MLP."""
+    into: Receivers = None
+    """Path patching: the change reaches only `logits`, or these queries, keys, values or MLPs."""
     method: Literal["exact", "gradient"] = "exact"
     """`gradient` estimates all effects to first order, and checks the largest exactly."""
     audit: bool = True
@@ -217,6 +233,8 @@ class SweepKeys(SharedKeys):
         ):
             hint = "name the sublayers that write to it"
             raise Invalid("`residual` holds what other sites add, which would count twice", hint)
+        if self.into is not None:
+            self._check_into(is_joint=bool(is_joint))
         if self.method == "gradient":
             for name in (
                 m for m in self.measure or () if m in ("accuracy", "kl") or not is_built_in(m)
@@ -227,6 +245,29 @@ class SweepKeys(SharedKeys):
                 hint = "remove `method`: the direct path is cheap to compute exactly"
                 raise Invalid("a gradient follows every path", hint)
         return self
+
+    def _check_into(self, *, is_joint: bool) -> None:
+        if self.path == "direct" or self.method == "gradient":
+            key = "path" if self.path == "direct" else "method"
+            raise Invalid(f"`{key}` has no meaning beside `into`", "remove it")
+        within_heads = (*PROJECTIONS, *PATTERNS)
+        if is_joint and any(part_of(name) in within_heads for name in self.site_names):
+            hint = "name the heads themselves, or change one layer at a time"
+            raise Invalid("`into` freezes later heads, which would undo a change within one", hint)
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the change travels along only some paths."""
+        return self.path == "direct" or self.into is not None
+
+    def sites_in(self, study: Study, model: str) -> tuple[str, ...]:
+        changed = super().sites_in(study, model)
+        receivers = (m.site for m in self.into) if isinstance(self.into, tuple) else ()
+        return (*changed, *receivers, "all_heads") if changed and self.into else changed
+
+    def operator_for(self, prompts: Prompts) -> Operator | None:
+        """For a type whose operator depends on the prompt's template."""
+        return self.operator()
 
     def operator(self) -> Operator | None:
         """What a plugin's type does to the activations. A patch or an ablation has none."""
@@ -258,8 +299,10 @@ class SweepKeys(SharedKeys):
             return obstacle
         if self.source_prompts not in (None, *study.tasks[name].counterfactuals):
             return f"`{name}` has no counterfactual `{self.source_prompts}`", "tasks"
-        if self.generates(study, name) and (self.path == "direct" or self.method == "gradient"):
+        if self.generates(study, name) and (self.is_confined or self.method == "gradient"):
             return f"the text of `{name}` is generated exactly, and along every path", "tasks"
+        if self.generates(study, name) and self.changes_patterns:
+            return f"no pattern can be changed while the text of `{name}` is generated", "tasks"
         if self.source_model == model:
             return f"`{model}` is the model that the activations come from", "models"
         if self.source_model in study.models and name not in study.tasks_of(

@@ -10,6 +10,7 @@ from studyc.core.arrays import Floats32, Ints, random_stream
 from studyc.core.featurizers import OnDevice
 from studyc.core.sites import Site
 from studyc.core.steps import Inputs
+from studyc.models.encoded import Encoded
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,6 +60,11 @@ class HookPoint:
         """For each row, its token's index in the prompt, from 0."""
         return self._places.tokens[self._rows.tolist()]
 
+    @property
+    def prompts(self) -> list[Encoded]:
+        """For each row, its example's tokens."""
+        return [self._places.prompts[example] for example in self.examples.tolist()]
+
     def randn_like(self, activations: "Tensor") -> "Tensor":
         """Standard normal noise, which the study's seed, the site, the example and the token fix.
 
@@ -72,8 +78,11 @@ class HookPoint:
 class Places:
     """The tokens that a sweep changes. A hook's rows number them."""
 
-    def __init__(self, examples: Ints, tokens: Ints, seed: int) -> None:
-        self.examples, self.tokens, self._seed = examples, tokens, seed
+    def __init__(self, prompts: list[Encoded], examples: Ints, tokens: Ints, seed: int) -> None:
+        self.prompts = prompts
+        self.examples = examples
+        self.tokens = tokens
+        self._seed = seed
         self._noises: dict[Site, OnDevice] = {}
 
     def hook(self, operator: Operator, site: Site) -> Callable[["Tensor", "Tensor"], "Tensor"]:

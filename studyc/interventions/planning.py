@@ -8,18 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from studyc.core.sites import CUMULATIVE, Site
+from studyc.core.sites import CUMULATIVE, PATTERNS, PROJECTIONS, Site, has_patterns
 from studyc.core.steps import Step
 from studyc.errors import UserError
 from studyc.models.checkpoints import Weights
 from studyc.planning.planner import Planner, ReadPoint
+from studyc.reporting.phrases import in_words
 from studyc.spec.positions import field_names, fields_of
 from studyc.steps.editors import Fitted
 
+from .key_parts import sites_of
 from .keys import SweepKeys
 from .scopes import Scope, scopes_of
 from .steps.confirming import Confirm, ConfirmingPairs, Leading, ValidationPairs
-from .steps.damage import DamageRule
 from .steps.dissect import Audit, Dissect
 from .steps.effects import Effects, Search
 from .steps.grid import EffectSizes, Grid, Largest
@@ -59,7 +60,53 @@ def plan_site_scores(name: str, spec: SweepKeys, planner: Planner, point: ReadPo
 
 
 def _sweeps(name: str, spec: SweepKeys, planner: Planner) -> list["_Sweep"]:
-    return [_Sweep(spec, planner, s) for s in scopes_of(name, spec, planner) if s.site_sets]
+    scopes = (_with_senders(spec, scope) for scope in scopes_of(name, spec, planner))
+    return [_Sweep(spec, planner, scope) for scope in scopes if scope.site_sets]
+
+
+def _receivers(spec: SweepKeys, point: ReadPoint) -> tuple[Site, ...]:
+    assert isinstance(point.model.origin, Weights)
+    if spec.into == "logits":
+        return (Site(point.model.origin.checkpoint.n_layers - 1),)
+    return sites_of(spec.into or (), point.model.extents)
+
+
+def _with_senders(spec: SweepKeys, scope: Scope) -> Scope:
+    """Under `into`, only the sites that come before a receiver are tried."""
+    if not (receivers := _receivers(spec, scope.point)) or not scope.point.model.reachable:
+        return scope
+
+    def feeds(site: Site) -> bool:
+        return any(map(site.feeds, receivers))
+
+    senders = tuple(each for each in scope.site_sets if any(map(feeds, each.candidates)))
+    if scope.site_sets and not senders:
+        message = f"none of the sites of `{scope.name}` comes before a site of its `into`"
+        raise UserError(message, "name earlier `layers`")
+    for each in (each for each in senders if each.ranking):
+        if not all(map(feeds, each.candidates)) or {s.part for s in each.candidates} & {
+            *PROJECTIONS,
+            *PATTERNS,
+        }:
+            hint = "rank only heads and MLPs that come before a receiver"
+            raise UserError(
+                f"`{scope.name}` chooses among sites that `into` cannot send from", hint
+            )
+    return replace(scope, site_sets=senders)
+
+
+def _path_name(spec: SweepKeys) -> str:
+    if not isinstance(spec.into, tuple):
+        return "into the logits" if spec.into else spec.path
+    names = (
+        f"MLP {layer}"
+        if site == "mlp"
+        else site.replace(":", f" {layer}.")
+        if ":" in site
+        else f"the {site} of layer {layer}"
+        for layer, site in ((member.layer, member.site) for member in spec.into)
+    )
+    return f"into {in_words(names)}"
 
 
 class _Sweep:
@@ -91,7 +138,7 @@ class _Sweep:
         unit = planner.datasets[self.point.task].answer_unit
         labels: dict[str, Any] = {**scope.labels, "type": spec.type, "part": scope.part}
         labels |= {"counterfactual": spec.source_prompts, "source_model": spec.source_model}
-        labels |= {"replacement": spec.put_in, "path": spec.path, "method": spec.method}
+        labels |= {"replacement": spec.put_in, "path": _path_name(spec), "method": spec.method}
         labels |= {"unit": unit and unit.column, "window_size": spec.window}
         weights = grid.layers[0][0].weights
         return Search(
@@ -107,9 +154,7 @@ class _Sweep:
             effect_level=self.thresholds.effect_level,
             dtype=weights.dtype,
             setup=self._setup if self._setup.scorers else None,
-            damage=DamageRule(
-                self.thresholds.damaging_perplexity, self.thresholds.damaging_repetition
-            ),
+            damage=self.thresholds.damage,
             n_layers=weights.checkpoint.n_layers,
         )
 
@@ -265,7 +310,7 @@ class _Sweep:
             prompts=fields["prompts"],
             grade=planner.grade(point),
             replacement=spec.put_in,
-            operator=spec.operator(),
+            operator=spec.operator_for(planner.datasets[point.task].prompts[point.prompt]),
             measures=measures,
             fields=fields_of(measures, planner.datasets[point.task].prompts[point.prompt].names),
             scorers=self.scope.scorers(planner),
@@ -274,6 +319,7 @@ class _Sweep:
             ),
             whole=planner.whole(point),
             direct=spec.path == "direct",
+            receivers=_receivers(spec, point),
             seed=planner.study.seed,
         )
 
@@ -296,6 +342,7 @@ class _Sweep:
             "part": scope.split_part(planner, "test") if scope.part == "test" else None,
             "replacement": spec.put_in,
             "has_counterfactual": other is not None,
+            "of_patterns": any(has_patterns(each.candidates) for each in scope.site_sets),
             "at": tuple((at, scope.position(planner, at)) for at in scope.at),
             "field_names": tuple(field_names(dataset.prompts[point.prompt].fields)),
             "units": dataset.answer_unit.codes,

@@ -1,8 +1,9 @@
-"""All that patching, ablation and steering add to studyc."""
+"""All that patching, ablation, steering and knockouts add to studyc."""
 
 from studyc.core.registry import Plugin
 
 from .findings import methods, wording
+from .knockout import KnockoutIntervention
 from .limits import LIMITS
 from .replacing import AblateIntervention, PatchIntervention
 from .scopes import plan_angles
@@ -13,7 +14,7 @@ from .thresholds import PatchingThresholds
 PLUGIN = Plugin(
     __package__,
     main_table="intervention_effects",
-    interventions=(PatchIntervention, AblateIntervention, SteerIntervention),
+    interventions=(PatchIntervention, AblateIntervention, SteerIntervention, KnockoutIntervention),
     thresholds=PatchingThresholds,
     limits=LIMITS,
     comparisons=plan_angles,

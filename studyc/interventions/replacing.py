@@ -35,13 +35,17 @@ class SiteIntervention(SweepKeys):
     def check_model(
         self, name: str, model: str, checkpoint: Checkpoint, checked: CheckedStudy
     ) -> None:
-        if (
-            checkpoint.is_encoder
-            and self.path == "direct"
-            and model in dict(self.covered(checked.study))
-        ):
-            message = f"`{model}` is an encoder, whose norms leave no direct path"
-            checked.file.findings.error(("interventions", name, "path"), message, "remove it")
+        findings = checked.file.findings
+        at = ("interventions", name, "into" if self.into else "path")
+        is_covered = model in dict(self.covered(checked.study))
+        if is_covered and checkpoint.is_encoder and self.is_confined:
+            findings.error(
+                at, f"`{model}` is an encoder, whose norms leave no direct path", "remove it"
+            )
+        for member in self.into if is_covered and isinstance(self.into, tuple) else ():
+            if (member.layer or 0) >= checkpoint.n_layers:
+                hint = f"its layers are 0 to {checkpoint.n_layers - 1}"
+                findings.error(at, f"`{model}` has no layer {member.layer}", hint)
         checks.check_model(self, name, model, checkpoint, checked)
 
     def plan(self, name: str, planner: Planner) -> None:

@@ -23,7 +23,6 @@ from . import checks
 from .keys import SharedKeys
 from .methods.routes import Along, Route
 from .scopes import Scope, scopes_of
-from .steps.damage import DamageRule
 from .steps.shifts import Steering
 from .steps.site_sets import SiteSet
 from .steps.steer import RunSteering
@@ -251,7 +250,7 @@ class SteerIntervention(SharedKeys):
             fitted_at=scope.fitted_at,
             effect_level=thresholds.effect_level,
             dtype=step.weights.dtype,
-            damage=DamageRule(thresholds.damaging_perplexity, thresholds.damaging_repetition),
+            damage=thresholds.damage,
         )
 
     @staticmethod

@@ -2,7 +2,7 @@
 CREATE TABLE history.intervention_effects (
     run_id INTEGER,
     intervention VARCHAR, -- The intervention's name.
-    type VARCHAR, -- patch, ablate, steer, or a type that a plugin adds.
+    type VARCHAR, -- patch, ablate, steer, knockout, or a type that a plugin adds.
     model VARCHAR,
     task VARCHAR,
     prompt VARCHAR,
@@ -30,7 +30,7 @@ CREATE TABLE history.intervention_effects (
     token VARCHAR, -- The text at this position, in the first prompt that has it.
     position_order INTEGER, -- Sorts the positions of one sweep as they stand in the prompt, from 0.
     replacement VARCHAR, -- What is put in: counterfactual, example (under `restore`), model (under `from_model`), mean, zero, resample, or a plugin's operator. A steering goes along a direction, line, ring or curve.
-    path VARCHAR, -- total, or direct.
+    path VARCHAR, -- total, direct, or what `into` names.
     method VARCHAR, -- exact, or gradient for a first-order estimate that was not computed exactly.
     layout VARCHAR, -- How the model was run, as in passes.path.
     part VARCHAR, -- The examples that were used: test, or all. NULL in a run of database format 6.

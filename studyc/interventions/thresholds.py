@@ -6,6 +6,8 @@ from pydantic import Field
 
 from studyc.spec.thresholds import Thresholds
 
+from .steps.damage import DamageRule
+
 
 class PatchingThresholds(Thresholds):
     effect_level: Annotated[float, Field(ge=0.001, le=0.5)] = 0.05
@@ -22,3 +24,7 @@ class PatchingThresholds(Thresholds):
     """It has too if it raises the share of repeated pairs of tokens by this, or more."""
     differing_share: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
     """For an audit: the share of the prompts' squared differences in the directions that differ."""
+
+    @property
+    def damage(self) -> DamageRule:
+        return DamageRule(self.damaging_perplexity, self.damaging_repetition)

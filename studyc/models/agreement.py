@@ -34,7 +34,7 @@ def check_causal(network: Network) -> None:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
         raise network.refusal(f"does not run on tokens alone ({first_line(error)})") from None
-    if not (network.is_encoder or _close(first, second, network.dtype)):
+    if not (network.is_encoder or is_close(first, second, network.dtype)):
         raise network.refusal("is not causal: its tokens see later ones")
 
 
@@ -108,7 +108,7 @@ def tree_agrees(
         positions = [compared(index) if index in tried else range(0) for index in row.members]
         packed = _hidden_states(network, batch, firsts, positions, edited)
         alone = [_alone(network, firsts, i, compared(i), edited) for i in row.members if i in tried]
-        return _close(packed, torch.cat(alone, dim=1), network.dtype)
+        return is_close(packed, torch.cat(alone, dim=1), network.dtype)
 
     firsts = [replace(query, positions=query.positions[:1]) for query in queries]
     rows = [fullest] if longest[0] is fullest else [longest[0], fullest]
@@ -126,7 +126,7 @@ def padding_agrees(network: Network, plain: Plain, queries: Sequence[Query], las
         return _hidden_states(network, batch, queries, positions, None, last)
 
     return longest is shortest or _passes(
-        lambda: _close(states([longest, shortest]), states([shortest]), network.dtype)
+        lambda: is_close(states([longest, shortest]), states([shortest]), network.dtype)
     )
 
 
@@ -142,7 +142,7 @@ def decodes_alone(network: Network) -> bool:
         with run.reading([last], Spans(run.scored)) as read:
             usual = run.logits().float()
         alone = network.decode(read[last]).float()
-        return alone.shape == usual.shape and _close(alone[None], usual[None], network.dtype)
+        return alone.shape == usual.shape and is_close(alone[None], usual[None], network.dtype)
 
     return _passes(holds)
 
@@ -158,7 +158,9 @@ def adds_up(network: Network) -> bool:
     run = Pass(network, layout.batch(layout.rows, network.device, network.dtype), queries)
     with torch.inference_mode(), run.reading([*parts, Site(0)], Spans(run.slots([range(4)]))) as x:
         run.run_to(0)
-    return _close(torch.stack([x[p] for p in parts]).sum(0)[None], x[Site(0)][None], network.dtype)
+    return is_close(
+        torch.stack([x[p] for p in parts]).sum(0)[None], x[Site(0)][None], network.dtype
+    )
 
 
 def _partly_zeroed(x: Tensor) -> Tensor:
@@ -243,7 +245,7 @@ def _same(actual: Tensor, expected: Tensor) -> bool:
     return bool(_errors(actual, expected).max() <= _UNCHANGED)
 
 
-def _close(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+def is_close(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
     # Another order of summation moves a hidden state by a unit or two of rounding, and more in the
     # last blocks, so layers are averaged.
     return bool(

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from studyc.core.sites import BEFORE_NORM, Extent, Site
+from studyc.core.sites import BEFORE_NORM, PATTERN_WIDTH, PROJECTIONS, Extent, Site
 
-_PROJECTIONS = ("query", "key", "value")
 _NEURON_COUNTS = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim")
 
 
@@ -37,9 +36,17 @@ class Anatomy:
     """Norms after the sublayers, before they are added to the residual stream."""
     experts: bool = False
     """A mixture of experts has no one set of neurons, and `mlp_out` is the whole of it."""
-
     adds_up: bool = True
     """Whether a sublayer only adds to the residual stream. BERT's also normalise it."""
+    input_norms: tuple[str, str] = ("input_layernorm", "post_attention_layernorm")
+    """Through which attention and the MLP read the residual stream. OLMo 2 has none."""
+    mlp_in: str = "mlp"
+    """The module that is given the MLP's input."""
+    parallel: bool = False
+    """Whether attention and the MLP always read the same stream."""
+
+    def is_parallel(self, config: Any) -> bool:
+        return self.parallel or bool(getattr(config, "use_parallel_residual", False))
 
     def extents(self, config: Any) -> dict[str, Extent]:
         width = config.hidden_size
@@ -52,11 +59,13 @@ class Anatomy:
         if self.mlp_norm:
             extents |= dict.fromkeys(BEFORE_NORM.values(), Extent(1, width))
         extents |= {"head": Extent(heads, each), "all_heads": Extent(1, heads * each)}
+        extents["pattern"] = Extent(heads, PATTERN_WIDTH)
+        extents["all_patterns"] = Extent(1, heads * PATTERN_WIDTH)
         if not self.experts:
             counts = (getattr(config, name, None) for name in _NEURON_COUNTS)
             count = next(filter(None, counts), 4 * width)
             extents |= {"neurons": Extent(1, count), "neuron": Extent(count, 1)}
-        for part, count in zip(_PROJECTIONS, (heads, grouped, grouped), strict=True):
+        for part, count in zip(PROJECTIONS, (heads, grouped, grouped), strict=True):
             extents |= {part: Extent(count, each)} if self.qkv else {}
         return extents
 
@@ -64,7 +73,7 @@ class Anatomy:
         heads, each = extents[site.part]
         start = site.head * each
         width = heads * each
-        if site.part not in _PROJECTIONS:
+        if site.part not in PROJECTIONS:
             module = {
                 "head": self.attention_out,
                 "all_heads": self.attention_out,
@@ -76,11 +85,11 @@ class Anatomy:
                 "mlp": self.mlp_norm or self.mlp_out,
             }[site.part]
         elif " " in self.qkv:
-            module = self.qkv.split()[_PROJECTIONS.index(site.part)]
+            module = self.qkv.split()[PROJECTIONS.index(site.part)]
         else:
             module = self.qkv
-            index = _PROJECTIONS.index(site.part)
-            widths = [extents[part].heads * each for part in _PROJECTIONS]
+            index = PROJECTIONS.index(site.part)
+            widths = [extents[part].heads * each for part in PROJECTIONS]
             start = 3 * start + index * each if self.interleaved else start + sum(widths[:index])
             width = sum(widths)
         is_input = site.part in ("head", "all_heads", "neurons", "neuron")
@@ -92,6 +101,10 @@ def _three(path: str, names: str = "q_proj k_proj v_proj") -> str:
 
 
 _LLAMA = Anatomy("self_attn.o_proj", "mlp.down_proj", _three("self_attn"))
+_NUMBERED = ("ln_1", "ln_2")
+_POST_NORM = replace(
+    _LLAMA, attention_norm="post_attention_layernorm", mlp_norm="post_feedforward_layernorm"
+)
 _BERT = Anatomy(
     "attention.output.dense",
     "output.dense",
@@ -99,10 +112,14 @@ _BERT = Anatomy(
     adds_up=False,
 )
 _FAMILIES = {
-    "gpt2": Anatomy("attn.c_proj", "mlp.c_proj", "attn.c_attn"),
+    "gpt2": Anatomy("attn.c_proj", "mlp.c_proj", "attn.c_attn", input_norms=_NUMBERED),
     "gpt_bigcode": Anatomy("attn.c_proj", "mlp.c_proj"),
-    "gpt_neo": Anatomy("attn.attention.out_proj", "mlp.c_proj", _three("attn.attention")),
-    "gptj": Anatomy("attn.out_proj", "mlp.fc_out", _three("attn")),
+    "gpt_neo": Anatomy(
+        "attn.attention.out_proj", "mlp.c_proj", _three("attn.attention"), input_norms=_NUMBERED
+    ),
+    "gptj": Anatomy(
+        "attn.out_proj", "mlp.fc_out", _three("attn"), input_norms=_NUMBERED, parallel=True
+    ),
     "gpt_neox": Anatomy(
         "attention.dense", "mlp.dense_4h_to_h", "attention.query_key_value", interleaved=True
     ),
@@ -113,14 +130,22 @@ _FAMILIES = {
         interleaved=True,
     ),
     "falcon": Anatomy("self_attention.dense", "mlp.dense_4h_to_h"),
-    "opt": Anatomy("self_attn.out_proj", "fc2", _three("self_attn")),
-    "phi": Anatomy("self_attn.dense", "mlp.fc2", _three("self_attn")),
+    "opt": Anatomy(
+        "self_attn.out_proj",
+        "fc2",
+        _three("self_attn"),
+        input_norms=("self_attn_layer_norm", "final_layer_norm"),
+        mlp_in="fc1",
+    ),
+    "phi": Anatomy("self_attn.dense", "mlp.fc2", _three("self_attn"), parallel=True),
     "phi3": replace(_LLAMA, qkv="self_attn.qkv_proj"),
     "starcoder2": replace(_LLAMA, mlp_out="mlp.c_proj"),
-    "llama cohere gemma mistral olmo qwen2 qwen3 smollm3 stablelm": _LLAMA,
-    "gemma2 gemma3_text olmo2 olmo3": replace(
-        _LLAMA, attention_norm="post_attention_layernorm", mlp_norm="post_feedforward_layernorm"
+    "cohere": replace(_LLAMA, parallel=True),
+    "llama gemma mistral olmo qwen2 qwen3 smollm3 stablelm": _LLAMA,
+    "gemma2 gemma3_text": replace(
+        _POST_NORM, input_norms=("input_layernorm", "pre_feedforward_layernorm")
     ),
+    "olmo2 olmo3": replace(_POST_NORM, input_norms=("", "")),
     "mixtral olmoe qwen2_moe qwen3_moe": replace(_LLAMA, mlp_out="mlp", experts=True),
     "bert camembert electra roberta xlm-roberta": _BERT,
     "deberta-v2": replace(_BERT, qkv=_three("attention.self", "query_proj key_proj value_proj")),

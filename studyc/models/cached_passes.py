@@ -10,7 +10,7 @@ from torch import Tensor
 from studyc.core.sites import Site
 from studyc.models.hooks import HookFunction, Trial
 from studyc.models.language_model import LanguageModel
-from studyc.models.layouts import Layout, Plain, TokenBatch, Tree
+from studyc.models.layouts import Layout, TokenBatch, Tree
 from studyc.models.measures import Measurement, Scorer
 from studyc.models.passes import Hook, Pass
 from studyc.models.queries import Query, Span
@@ -77,7 +77,7 @@ class CachedPass:
             copy_of = torch.tensor(batch.members) % copies
             return _Batch(forward, measurement.reader(forward, asked), rows, copy_of, copied)
 
-        layout = self._layout(copied, checked)
+        layout = model.layout_like(checked, copied)
         self._batches = list(model.in_batches(layout, prepare, gradients=True))
         n_tokens = sum(row.size for row in layout.rows)
         n_vectors = 2 * len(model.network.blocks) + len(layers)
@@ -112,15 +112,6 @@ class CachedPass:
         if not self._shares_head:
             return outputs
         return list(self._network.decode(torch.cat(outputs)).chunk(len(outputs)))
-
-    def _layout(self, queries: Sequence[Query], checked: Layout) -> Layout:
-        network = self._network
-        if isinstance(checked, Tree):
-            return Tree(queries, network.longest_row, [query.cut for query in queries])
-        is_single = checked.path == "single"
-        plain = Plain(queries, network.boundary, single=is_single, masked=network.is_encoder)
-        plain.resumes = checked.resumes
-        return plain
 
 
 class _Batch:

@@ -59,6 +59,11 @@ class Checkpoint:
     trusted: bool = field(compare=False, default=False)
 
     @property
+    def answers_with_labels(self) -> bool:
+        """Whether it is an encoder that classifies whole texts, and predicts no tokens."""
+        return self.is_encoder and bool(self.labels)
+
+    @property
     def with_tokenizer(self) -> "Checkpoint":
         return self.base if self.base and not self.has("tokenizer_config.json") else self
 

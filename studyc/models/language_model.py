@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from studyc.core.resuming import NUMBERS_AT_ONCE
-from studyc.core.sites import Site
+from studyc.core.sites import Site, has_patterns
 from studyc.errors import UserError
 from studyc.models.adapters import adapter_of
 from studyc.models.agreement import (
@@ -104,7 +104,8 @@ class LanguageModel:
         batch.
         """
         merged, groups = _merged(queries)
-        layout = self.layout(merged, last=-1 if score else max(0, max(sites).layer))
+        last = -1 if score else max(0, max(sites).layer)
+        layout = self.layout(merged, last=last, packed=not has_patterns(sites))
 
         def run(batch: TokenBatch) -> Captured:
             forward = Pass(self.network, batch, merged)
@@ -190,7 +191,8 @@ class LanguageModel:
         plain = Plain(queries, network.boundary, masked=network.is_encoder)
         layers = sorted({site.resume_layer for site in edited})
         resumes = partial(self._holds, resumes_soundly, tuple(n for n in layers if n >= 0))
-        if self._fast and packed and not network.is_encoder:
+        # In a tree, a pattern's coordinates would not be the tokens of one prompt in their order.
+        if self._fast and packed and not (network.is_encoder or has_patterns(edited)):
             cuts = [query.cut for query in queries] if edited else None
             tree = Tree(queries, network.longest_row, cuts)
             size, plain_size = (sum(row.size for row in each.rows) for each in (tree, plain))
@@ -205,6 +207,16 @@ class LanguageModel:
         if not padding_agrees(network, plain, queries, last):
             plain = Plain(queries, single=True, masked=network.is_encoder)
         plain.resumes = self._fast and resumes(as_tree=False)
+        return plain
+
+    def layout_like(self, checked: Layout, queries: Sequence[Query]) -> Layout:
+        """For some of the queries of a layout with changes, which has passed its checks."""
+        network = self.network
+        if isinstance(checked, Tree):
+            return Tree(queries, network.longest_row, [query.cut for query in queries])
+        is_single = checked.path == "single"
+        plain = Plain(queries, network.boundary, single=is_single, masked=network.is_encoder)
+        plain.resumes = checked.resumes
         return plain
 
     def _holds(self, check: Callable[..., bool], subject: Hashable, **options: bool) -> bool:

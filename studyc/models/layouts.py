@@ -56,7 +56,7 @@ class NoisedTokens:
         return self._noise
 
 
-def _token_inputs(ids: NDArray[np.int64], device: torch.device) -> dict[str, Any]:
+def token_inputs(ids: NDArray[np.int64], device: torch.device) -> dict[str, Any]:
     inputs = {"input_ids": torch.tensor(ids & TOKEN_MASK, device=device)}
     return inputs | ({"noised": NoisedTokens(ids)} if ids.max() > TOKEN_MASK else {})
 
@@ -94,7 +94,7 @@ class Plain:
         members = [row.members[0] for row in rows]
         ids = [self.tokens[index] + (0,) * (width - len(self.tokens[index])) for index in members]
         slots: list[Sequence[int]] = [range(r * width, (r + 1) * width) for r in range(len(rows))]
-        tokens = _token_inputs(np.array(ids), device)
+        tokens = token_inputs(np.array(ids), device)
         if self._masked:
             mask = torch.tensor([[1] * row.size + [0] * (width - row.size) for row in rows])
             inputs: dict[str, Any] = {"attention_mask": mask.to(device)}
@@ -182,7 +182,7 @@ class Tree:
         mask.masked_fill_(torch.from_numpy(~sees).to(device), torch.finfo(dtype).min)
 
         def part(first: int, last: int) -> dict[str, Any]:
-            return _token_inputs(ids[:, first:last], device) | {
+            return token_inputs(ids[:, first:last], device) | {
                 "position_ids": torch.tensor(positions[:, first:last], device=device),
                 "attention_mask": mask[:, None, first:last, :last].contiguous(),
                 "use_cache": start > 0,

@@ -3,18 +3,20 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation, SiLUActivation
 
-from studyc.core.sites import IN_THE_MLP, Site
+from studyc.core.sites import IN_THE_MLP, PATTERNS, Site
 from studyc.errors import UserError
 from studyc.models.anatomy import ANATOMIES, extents_of
 from studyc.models.checkpoints import is_encoder
 from studyc.models.layouts import NoisedTokens
+from studyc.models.modules import at_hand, matrix_of, on_input, on_output, replaced
+from studyc.models.patterns import as_vectors, on_attention_weights
 
 _SHORT_ROW = 256
 _HEAD_ROWS_AT_ONCE = 16_384
@@ -40,7 +42,7 @@ class Network:
     def __init__(self, module: Any) -> None:
         self.module = module.eval().requires_grad_(False)
         self.name = type(module).__name__
-        config = self._config = module.config.get_text_config()
+        config = self.config = module.config.get_text_config()
         self.head: Any = module.get_output_embeddings()
         _fuse_activations(module)
         self.is_encoder = is_encoder(module.config)
@@ -56,7 +58,7 @@ class Network:
             raise self.refusal("has no one list of blocks and linear output layer")
         self.blocks = list(max(stacks, key=lambda s: sum(p.numel() for p in s.parameters())))
         self._modules_in = [dict(block.named_modules()) for block in self.blocks]
-        with _at_hand(embedding := module.get_input_embeddings()):
+        with at_hand(embedding := module.get_input_embeddings()):
             self.device: torch.device = next(embedding.parameters()).device
             """Where inputs go and results come back, however the model is spread."""
         self.dtype: torch.dtype = module.dtype
@@ -98,7 +100,7 @@ class Network:
             return rows
         for name, part in self.module.named_modules():
             if name.endswith("project_out"):
-                with _at_hand(part):
+                with at_hand(part):
                     return torch.mm(rows, part.weight.to(rows))
         hint = "leave out the `answer` setting"
         raise UserError(f"{self.name}'s output layer has another width than its blocks", hint)
@@ -107,17 +109,14 @@ class Network:
         """The only weights that read a site, (outputs, width), if they can ignore a part of it."""
         if site.part != "neurons":
             return None
-        path = ANATOMIES[self._config.model_type].mlp_out
-        module: Any = self.blocks[site.layer].get_submodule(path)
-        with _at_hand(module):  # GPT-2 keeps its weights transposed
-            weights: Tensor = module.weight if isinstance(module, nn.Linear) else module.weight.T
-            return weights.float().cpu()
+        path = ANATOMIES[self.config.model_type].mlp_out
+        return matrix_of(self.blocks[site.layer].get_submodule(path)).float().cpu()
 
     def watching(self, layer: int, visit: Callable[[Any], Any]) -> AbstractContextManager[Any]:
         """Calls `visit` on a block's output, or for -1 on the first block's input."""
         if layer < 0:
-            return _on_input(self.blocks[0], visit)
-        return _on_output(self.blocks[layer], visit)
+            return on_input(self.blocks[0], visit)
+        return on_output(self.blocks[layer], visit)
 
     @contextmanager
     def tapping(
@@ -131,13 +130,19 @@ class Network:
             with self._tapping_midway(site.layer, shape, visit, changes):
                 yield
             return
+        if site.part in PATTERNS:
+            is_causal = not self.is_encoder
+            through_weights = partial(as_vectors, site, visit, changes=changes, is_causal=is_causal)
+            with self.attending(site.layer, shape, through_weights):
+                yield
+            return
         tap = None
         visits = []
         if site.part in ("residual", "embeddings"):
             module = self.blocks[max(0, site.layer)]
             is_input = site.layer < 0
         else:
-            tap = ANATOMIES[self._config.model_type].tap(site, self.extents)
+            tap = ANATOMIES[self.config.model_type].tap(site, self.extents)
             module = self._modules_in[site.layer].get(tap.module, nn.Identity())
             is_input = tap.side == "input"
 
@@ -155,11 +160,22 @@ class Network:
             visits.append(site)
             return carried
 
-        with _on_input(module, through) if is_input else _on_output(module, through):
+        with on_input(module, through) if is_input else on_output(module, through):
             yield
         if len(visits) != 1:
             never = f"never reaches `{site.name}` of its block {site.layer}"
             raise self.refusal("runs a block more than once" if visits else never)
+
+    @contextmanager
+    def attending(
+        self, layer: int, shape: torch.Size, change: Callable[[Tensor], Tensor]
+    ) -> Iterator[None]:
+        """Passes a block's attention weights, (rows, heads, tokens, tokens), through `change`."""
+        sizes = shape[0], self.extents["head"].heads, shape[1], shape[1]
+        with on_attention_weights(self.blocks[layer], sizes, change) as visits:
+            yield
+        if len(visits) != 1:
+            raise self.refusal(f"computes no one attention pattern in its block {layer}")
 
     @contextmanager
     def _tapping_midway(
@@ -179,7 +195,7 @@ class Network:
             return hidden
 
         with (
-            _on_input(self.blocks[layer], keep),
+            on_input(self.blocks[layer], keep),
             self.tapping(Site(layer, "attention"), shape, through, changes=changes),
         ):
             yield
@@ -189,12 +205,12 @@ class Network:
         """Skips the blocks up to and including `layer`, whose output is known."""
         with ExitStack() as stack:
             for block in self.blocks[: layer + 1]:
-                stack.enter_context(_replaced(block, lambda *_, **__: output))
+                stack.enter_context(replaced(block, lambda *_, **__: output))
             yield
 
     def sparing(self, slots: Tensor, tapped: Collection[Site]) -> AbstractContextManager[None]:
         """Runs the last block's MLP only at `slots`, since nothing later reads the other tokens."""
-        anatomy = ANATOMIES.get(self._config.model_type)
+        anatomy = ANATOMIES.get(self.config.model_type)
         last = len(self.blocks) - 1
         mlp = getattr(self.blocks[last], "mlp", None)
         is_tapped = any(Site(last, part) in tapped for part in IN_THE_MLP)
@@ -210,17 +226,17 @@ class Network:
             outputs = whole(flat[at][None])[0]
             return outputs.new_zeros(flat.shape).index_copy(0, at, outputs).view(hidden.shape)
 
-        return _replaced(mlp, forward)
+        return replaced(mlp, forward)
 
     @contextmanager
     def attending_by(self, implementation: str) -> Iterator[None]:
         """One that is registered with transformers under this name."""
-        usual = self._config._attn_implementation
-        self._config._attn_implementation = implementation
+        usual = self.config._attn_implementation
+        self.config._attn_implementation = implementation
         try:
             yield
         finally:
-            self._config._attn_implementation = usual
+            self.config._attn_implementation = usual
 
     def run_to(self, layer: int, inputs: dict[str, Any]) -> None:
         def stop(_: Any) -> None:
@@ -256,7 +272,7 @@ class Network:
             return torch.as_tensor(logit[None, :, None])
 
         whole = self.head.forward if self.dtype == torch.float32 else self._head_in_float32
-        with _replaced(self.head, head):
+        with replaced(self.head, head):
             logits: Tensor = self._call(inputs).logits
         if logits.shape[:2] != (1, len(slots)):
             raise self.refusal("does not call its output layer")
@@ -265,14 +281,14 @@ class Network:
     def logits_in_float32(self) -> AbstractContextManager[None]:
         """For a caller that runs the module itself."""
         is_already = self.dtype == torch.float32
-        return nullcontext() if is_already else _replaced(self.head, self._head_in_float32)
+        return nullcontext() if is_already else replaced(self.head, self._head_in_float32)
 
     def _head_in_float32(self, hidden: Tensor) -> Tensor:
         """Pythia's logits lie near 1,000, where float16 has steps of 0.5 and bfloat16 of 4.
 
         The weights are converted in parts, so that no second copy of them is held.
         """
-        with _at_hand(self.head):
+        with at_hand(self.head):
             weights = self.head.weight
             bias = self.head.bias
             hidden = hidden.to(weights.device, torch.float32)
@@ -288,7 +304,7 @@ class Network:
 
     def head_rows(self, tokens: Tensor) -> tuple[Tensor, Tensor | float]:
         """The output layer's weights for some tokens, in float32, and their biases."""
-        with _at_hand(self.head):
+        with at_hand(self.head):
             at = tokens.to(self.head.weight.device)
             bias = self.head.bias
             return self.head.weight[at].float(), 0.0 if bias is None else bias[at].float()
@@ -296,7 +312,7 @@ class Network:
     def _call(self, inputs: dict[str, Any]) -> Any:
         # On the CPU, the fused kernel takes thrice the time of plain products on short rows.
         mask = inputs["attention_mask"]
-        usual = self._config._attn_implementation
+        usual = self.config._attn_implementation
         short_tree = mask.ndim == 4 and mask.shape[-1] <= _SHORT_ROW
         if short_tree and (usual, self.device.type, self.dtype) == ("sdpa", "cpu", torch.bfloat16):
             usual = "eager"
@@ -312,14 +328,14 @@ class Network:
             noise = noised.noise(embedded.shape[-1], embedded.device)
             return embedded + (deviation * noise).to(embedded.dtype)
 
-        return _on_output(self.module.get_input_embeddings(), add)
+        return on_output(self.module.get_input_embeddings(), add)
 
     @cached_property
     def _embedding_deviation(self) -> float:
         """Over the vocabulary, after any scaling that the embedding layer does."""
         layer = self.module.get_input_embeddings()
         sums = []
-        vocabulary = torch.arange(self._config.vocab_size, device=self.device)
+        vocabulary = torch.arange(self.config.vocab_size, device=self.device)
         for tokens in vocabulary.split(_HEAD_ROWS_AT_ONCE):
             embedded = layer(tokens).float()
             sums.append(torch.stack([embedded.sum(), embedded.square().sum()]).cpu().double())
@@ -340,43 +356,9 @@ def _fuse_activations(module: nn.Module) -> None:
                 setattr(parent, name, nn.SiLU(inplace=True))
 
 
-def _on_output(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:
-    return module.register_forward_hook(lambda _, __, output: change(output))
-
-
-def _on_input(module: nn.Module, change: Callable[[Any], Any]) -> AbstractContextManager[Any]:
-    def hook(_: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if args:
-            return (change(args[0]), *args[1:]), named
-        return args, named | {"hidden_states": change(named["hidden_states"])}
-
-    return module.register_forward_pre_hook(hook, with_kwargs=True)
-
-
 def _long_rope_boundary(config: Any) -> int:
     rope = getattr(config, "rope_parameters", None) or {}
     for each in (rope, *(part for part in rope.values() if isinstance(part, dict))):
         if each.get("rope_type") == "longrope":
             return int(each["original_max_position_embeddings"])
     return 0
-
-
-def _at_hand(module: nn.Module) -> AbstractContextManager[None]:
-    """Brings in weights that a device map has offloaded."""
-    if not next(module.parameters()).is_meta:
-        return nullcontext()
-    from accelerate.utils import align_module_device
-
-    return align_module_device(module)  # type: ignore[no-any-return]
-
-
-@contextmanager
-def _replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    original = vars(module).get("forward")
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(module)["forward"]
-        if original is not None:
-            vars(module)["forward"] = original

@@ -3,17 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from copy import copy
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
 from studyc.core.sites import Site
 from studyc.errors import UserError
-from studyc.models.layouts import TokenBatch
+from studyc.models.layouts import TokenBatch, token_inputs
 from studyc.models.network import Network, hidden_of, with_hidden
 from studyc.models.queries import Query, Span, Tokens
 from studyc.models.spans import Spans
@@ -147,10 +149,29 @@ class Pass:
     ) -> AbstractContextManager[None]:
         return self._network.tapping(site, self._inputs["input_ids"].shape, visit, changes=changes)
 
+    def attending(
+        self, layer: int, change: Callable[[Tensor], Tensor]
+    ) -> AbstractContextManager[None]:
+        return self._network.attending(layer, self._inputs["input_ids"].shape, change)
+
+    def with_tokens(self, slots: Sequence[int], tokens: Sequence[int]) -> "Pass":
+        """After the same prefix, a pass that has these tokens at these slots and else padding."""
+        ids = np.zeros(tuple(self._inputs["input_ids"].shape), dtype=np.int64)
+        ids.flat[slots] = tokens
+        other = copy(self)
+        other._outputs = {}
+        other._inputs = self._inputs | {"noised": None} | token_inputs(ids, self._network.device)
+        return other
+
     @cached_property
     def positions(self) -> Spans:
         """Those of every member's query, in order."""
         return self.spans(query.spans for query in self._queries)
+
+    @cached_property
+    def everywhere(self) -> Spans:
+        """Every token that a pass runs, with any padding."""
+        return Spans(torch.arange(self._inputs["input_ids"].numel(), device=self._network.device))
 
     @cached_property
     def scored(self) -> Tensor:

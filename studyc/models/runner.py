@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from studyc.core.resuming import Recall, without_saving
-from studyc.core.sites import IN_THE_MLP, Site
+from studyc.core.sites import Site, has_patterns
 from studyc.errors import UserError
 from studyc.models.agreement import adds_up
 from studyc.models.hooks import HookTarget, Trial
@@ -23,7 +24,8 @@ from studyc.models.language_model import LanguageModel
 from studyc.models.layouts import TokenBatch
 from studyc.models.measures import Measurement
 from studyc.models.passes import Hook, Pass, check_activations, with_rows
-from studyc.models.queries import LayoutName, Query, Span
+from studyc.models.paths import Path
+from studyc.models.queries import LayoutName, Query, Span, Tokens
 from studyc.models.recorders import BatchReader, Recorder
 from studyc.models.spans import Spans
 
@@ -96,9 +98,34 @@ def observe(
         for site, part in read.items():
             activations[site][places] = part
 
-    list(model.in_batches(model.layout(queries, last=last_layer), run_batch))
+    layout = model.layout(queries, last=last_layer, packed=not has_patterns(sites))
+    list(model.in_batches(layout, run_batch))
     stacked = torch.stack([next_tokens[i] for i in range(len(queries))]) if next_tokens else None
     return Observed(activations, columns, stacked)
+
+
+def read_attention(
+    model: LanguageModel,
+    prompts: Sequence[Tokens],
+    layers: Collection[int],
+    visit: Callable[[int, int, Tensor], None],
+) -> None:
+    """Calls `visit` with a prompt's number, a layer, and its weights (heads, tokens, tokens)."""
+    queries = list(map(Query, prompts))
+
+    def run_batch(batch: TokenBatch) -> None:
+        def read(layer: int, weights: Tensor) -> Tensor:
+            for index, of_row in zip(batch.members, weights, strict=True):
+                visit(index, layer, of_row[:, : len(prompts[index]), : len(prompts[index])].float())
+            return weights
+
+        forward = Pass(model.network, batch, queries)
+        with ExitStack() as stack:
+            for layer in layers:
+                stack.enter_context(forward.attending(layer, partial(read, layer)))
+            forward.run_to(max(layers))
+
+    list(model.in_batches(model.layout(queries, last=max(layers), packed=False), run_batch))
 
 
 def measure_effects(
@@ -122,7 +149,7 @@ def run_trials(
     targets: Sequence[HookTarget],
     trials: Sequence[Trial],
     *,
-    direct: bool = False,
+    path: Path | None = None,
     advance: Callable[[float], None] = lambda _: None,
     recall: Recall = without_saving,
 ) -> TrialResults:
@@ -135,25 +162,23 @@ def run_trials(
     ----------
     targets
         Each of the recorder's queries needs one, which also gives its baseline.
-    direct
-        A change then reaches the logits, and no later attention or MLP.
+    path
+        Confines each change to it.
     advance
         Is told each further share of the work that is done.
     recall
         May give a batch that a killed run finished.
     """
     network = model.network
-    if direct and not adds_up(network):
-        message = f"{network.name} normalises its residual stream, so no path is direct"
-        raise UserError(message, "remove `path: direct`")
+    if path and not adds_up(network):
+        message = f"{network.name} normalises its residual stream, so no path can be taken alone"
+        raise UserError(message, "remove `path` or `into`")
     queries = [replace(recorder.queries[t.query], positions=t.spans) for t in targets]
-    rounds = (
-        [[index] for index in range(len(trials))] if direct else _rounds(model, queries, trials)
-    )
+    rounds = [[index] for index in range(len(trials))] if path else _rounds(model, queries, trials)
     copies = max(map(len, rounds))
     copied = [query for query in queries for _ in range(copies)]
-    sites = {site for trial in trials for site in trial.hooks}
-    sites |= {model.network.last_site} if direct else set()
+    senders = {site for trial in trials for site in trial.hooks}
+    sites = {*senders, *(path.receivers if path else ())}
     layout = model.layout(copied, sites)
     baseline = torch.zeros(recorder.n_columns)
     n_positions = 1 + max(target.position for target in targets)
@@ -161,11 +186,11 @@ def run_trials(
 
     def read_batch(forward: Pass, reader: BatchReader, members: list[HookTarget]) -> NDArray[Any]:
         places = [_places_of(forward, members, copy, copies) for copy in range(copies)]
-        outlets = set(map(_outlet, sites)) if direct else set()
+        needed = path.needed(forward, senders) if path else ((), Spans(forward.scored))
         with (
             forward.sparing(sites),
             forward.remembering({site.resume_layer for site in sites}),
-            forward.reading(outlets, Spans(forward.scored)) as unchanged,
+            forward.reading(*needed) as unchanged,
         ):
             readings = [reader.read()]
         for indices in rounds:
@@ -174,7 +199,7 @@ def run_trials(
                 for (spans, rows), index in zip(places, indices, strict=False)
                 for site, function in trials[index].hooks.items()
             ]
-            hooks = _direct(model, forward, hooks, unchanged) if direct else hooks
+            hooks = path.confined(forward, hooks, unchanged) if path else hooks
             with forward.sparing(sites), forward.changing(hooks):
                 readings.append(reader.read(predicts=trials[indices[0]].predicts))
             advance(len(members) / len(copied) / len(rounds))
@@ -242,27 +267,3 @@ def _places_of(
     spans = forward.spans(target.spans if is_wanted else () for target, is_wanted in pairs)
     rows = [row for target, is_wanted in pairs if is_wanted for row in target.rows]
     return spans, spans.slots.new_tensor(rows)
-
-
-def _outlet(site: Site) -> Site:
-    """Where a change of this site joins the residual stream."""
-    if site.part in ("residual", "embeddings"):
-        return site
-    return Site(site.layer, "mlp" if site.part in IN_THE_MLP else "attention")
-
-
-def _direct(
-    model: LanguageModel, forward: Pass, hooks: list[Hook], unchanged: dict[Site, Tensor]
-) -> list[Hook]:
-    """The change of the last block's output that adds what each of these adds to the stream."""
-    by_outlet: dict[Site, list[Hook]] = defaultdict(list)
-    for hook in hooks:
-        by_outlet[_outlet(hook.site)].append(hook)
-    scored = Spans(forward.scored)
-    shifts = []
-    for outlet, feeding in by_outlet.items():
-        with forward.changing(feeding), forward.reading([outlet], scored) as read:
-            forward.run_to(outlet.layer)
-        shifts.append(read[outlet] - unchanged[outlet])
-    shift = torch.stack(shifts).sum(0)
-    return [Hook(model.network.last_site, scored, lambda x: x + shift.to(x.device))]

@@ -24,7 +24,7 @@ def check_abilities(checked: CheckedStudy, model: str, checkpoint: Checkpoint) -
                 findings.error(
                     ("tasks", task, key), f"`{model}` is an encoder, which {lack}", "remove it"
                 )
-        is_classifier = checkpoint.is_encoder and bool(checkpoint.labels)
+        is_classifier = checkpoint.answers_with_labels
         can_answer = checkpoint.has_output_layer or is_classifier or study.models[model].untrained
         if spec.answer and not can_answer:
             message = f"`{model}` was saved with no output layer, and so gives no answers"

@@ -36,11 +36,7 @@ class ResolvedModel:
 
     @property
     def is_classifier(self) -> bool:
-        return (
-            isinstance(self.origin, Weights)
-            and self.is_encoder
-            and bool(self.origin.checkpoint.labels)
-        )
+        return isinstance(self.origin, Weights) and self.origin.checkpoint.answers_with_labels
 
     @property
     def extents(self) -> Mapping[str, Extent]:

@@ -407,7 +407,9 @@ class Planner:
         task = self.study.tasks[point.task]
         source = dataset if counterfactual is None else dataset.counterfactuals[counterfactual]
         is_open = task.answer is not None or task.generate is not None
-        options = {
+        random = task.examples.random_tokens
+        options: dict[str, Any] = {
+            "random_tokens": random and (random.length, self.study.seed),
             "checkpoint": resolved.origin.checkpoint,
             "prompts": source.prompts[point.prompt],
             "answers": dataset.answers,

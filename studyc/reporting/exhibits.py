@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
@@ -83,11 +83,15 @@ class Exhibits(dict[str, Exhibit]):
             if v is not None and (k, v) not in _UNSAID
         ]
         parts = exhibit.figure or title or kind, *arguments
-        stem = "-".join(dict.fromkeys(re.findall(r"\w+", " ".join(map(str, parts)).lower())))
-        stem = stem.encode()[:120].decode(errors="ignore") or kind
-        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        self[name := next(name for name in names if name not in self)] = exhibit
+        self[name := file_name(" ".join(map(str, parts)), self)] = exhibit
         return name
+
+
+def file_name(title: str, taken: Container[str]) -> str:
+    stem = "-".join(dict.fromkeys(re.findall(r"\w+", title.lower())))
+    stem = stem.encode()[:120].decode(errors="ignore") or "untitled"
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def figure_of(results: Results, name: str, /, **arguments: Any) -> Exhibit:

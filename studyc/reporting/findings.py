@@ -54,6 +54,7 @@ _CLAIMS = {
     "detects": "it is detected at the threshold",
     "false_alarms": "it raises more false alarms than promised",
     "effect": "the change has an effect",
+    "faithful": "a circuit is faithful",
 }
 _COUNTED = {
     "decodable": "are decodable",
@@ -65,6 +66,7 @@ _COUNTED = {
     "detects": "are detected at the threshold",
     "false_alarms": "raise more false alarms than promised",
     "effect": "have an effect",
+    "faithful": "have a faithful circuit",
 }
 _UNITS = {"shape": "value"}
 _PRONOUN = re.compile(r"^(\w+ing )?it\b")

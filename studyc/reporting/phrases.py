@@ -20,6 +20,8 @@ _SHARES = (
     "recall",
     "false_positive_rate",
     "active_share",
+    "attention",
+    "faithfulness",
 )
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from studyc.core.files import write_whole
+from studyc.core.registry import plugins
 from studyc.errors import UserError, suggest
 from studyc.reporting.catalogue import defined
-from studyc.reporting.exhibits import SUFFIXES
+from studyc.reporting.exhibits import SUFFIXES, file_name
 from studyc.reporting.templates import Templates
 from studyc.results.database import open_results
 
@@ -37,8 +38,32 @@ def write_exhibits(
     own_templates: Path | None,
     out: Path,
 ) -> list[Path]:
-    for form in set(forms) - set(SUFFIXES):
-        raise UserError(f"there is no format `{form}`", suggest(form, SUFFIXES, "formats"))
+    of_plugins = {name: write for plugin in plugins() for name, write in plugin.formats.items()}
+    for form in set(forms) - {*SUFFIXES, *of_plugins}:
+        hint = suggest(form, [*SUFFIXES, *of_plugins], "formats")
+        raise UserError(f"there is no format `{form}`", hint)
+    paths: list[Path] = []
+    for form in (form for form in dict.fromkeys(forms) if form in of_plugins):
+        with open_results(folder) as results:
+            files = list(of_plugins[form](results))
+        if not files:
+            raise UserError(f"this run has nothing to write as `{form}`")
+        for title, suffix, content in files:
+            paths.append(out / form / f"{file_name(title, {path.stem for path in paths})}.{suffix}")
+            write_whole(paths[-1], content)
+    if usual := [form for form in forms if form in SUFFIXES]:
+        paths += _write_tables_and_figures(folder, usual, cell, only, own_templates, out)
+    return paths
+
+
+def _write_tables_and_figures(
+    folder: Path,
+    forms: Sequence[str],
+    cell: int | None,
+    only: Sequence[str],
+    own_templates: Path | None,
+    out: Path,
+) -> list[Path]:
     with open_results(folder) as results:
         templates = Templates(results, own_templates)
         if cell is None:

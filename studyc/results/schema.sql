@@ -53,7 +53,7 @@ CREATE TABLE history.findings (
     model VARCHAR,
     task VARCHAR,
     concept VARCHAR,
-    claim VARCHAR, -- decodable, shape, owned, used, transfers, beats_text, detects, false_alarms or effect; or what a description is of.
+    claim VARCHAR, -- decodable, shape, owned, used, transfers, beats_text, detects, false_alarms, effect or faithful; or what a description is of.
     verdict VARCHAR, -- yes, no, or inconclusive where the data cannot tell. NULL for a description.
     measure VARCHAR, -- What the estimate is of, such as accuracy.
     estimate DOUBLE, -- The size of what is claimed.

@@ -37,6 +37,7 @@ CREATE MACRO site_name(layer, site) AS CASE
     WHEN site = 'attention' THEN 'attention layer ' || layer
     WHEN site = 'neurons' THEN 'the neurons of MLP ' || layer
     WHEN site = 'all_heads' THEN 'the heads of layer ' || layer
+    WHEN site = 'all_patterns' THEN 'the attention of layer ' || layer
     ELSE site || ' of layer ' || layer
 END;
 

@@ -77,13 +77,18 @@ class Analysis(Section):
         raise NotImplementedError
 
 
-class Scoped(Analysis):
-    """One that covers some sites of some models, on some tasks."""
+class Covering(Analysis):
+    """One that covers some models, on some tasks."""
 
     models: Names | None = None
     """The models to cover; all by default."""
     tasks: Names | None = None
     """The tasks to cover; all by default."""
+
+
+class Scoped(Covering):
+    """One that covers some of those models' sites."""
+
     layers: Layers = None
     """Which of each model's `layers` to cover; all by default."""
     sites: Sites = ("residual",)

@@ -71,6 +71,15 @@ class Subset(Section):
         return self.n if self.by is None else dict(self)
 
 
+class RandomTokens(Section):
+    """Examples whose one column, `tokens`, enters the prompt as ids of ordinary tokens."""
+
+    n: PositiveInt
+    """How many examples."""
+    length: Annotated[int, Field(ge=1, le=100_000)]
+    """How many tokens each has."""
+
+
 class ExampleSource(Section):
     """The keys of a plugin's source of examples that are too many to store."""
 
@@ -87,7 +96,7 @@ class ExampleSource(Section):
 
 
 class Examples(Section):
-    """Where a task's examples come from: one of `grid`, `rows`, `file` and a stream."""
+    """Where a task's examples come from: `grid`, `rows`, `file`, `random_tokens` or a stream."""
 
     grid: Annotated[dict[str, Values], Field(min_length=1)] | None = None
     """Every combination of these values, the last key fastest. `0..99` includes both ends."""
@@ -95,6 +104,8 @@ class Examples(Section):
     """A mapping of columns to values for each example. A value may be a list or a mapping."""
     file: Locations | None = None
     """A path, a glob, a download, or a list of them. Several files add the column `file`."""
+    random_tokens: RandomTokens | None = None
+    """Runs of tokens that are drawn from each model's vocabulary by the seed."""
     format: FileFormat | None = None
     """The kind of file. By default, from its extension."""
     header: Names = ()
@@ -128,7 +139,7 @@ class Examples(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        sources = ("grid", "rows", "file", *registered("sources"))
+        sources = ("grid", "rows", "file", "random_tokens", *registered("sources"))
         one_of({name: getattr(self, name) for name in sources}, "`examples`")
         if self.stream and (idle := self.model_fields_set - set(sources)):
             raise Invalid(f"`{min(idle)}` has no meaning beside `{self.stream.key}`", "remove it")

@@ -37,6 +37,14 @@ def check_tokens(text: str) -> str:
     return text if re.fullmatch(r"all:.+", text) else check_position(text)
 
 
+def as_tokens(text: str) -> str:
+    """What is attended to: a position, or a field's name, which stands for all of its tokens."""
+    position = text if ":" in text or text in ("last", "all") else f"all:{text}"
+    if position.startswith(("each:", "mean:", "answer:")):
+        raise Invalid(f"no attention goes to `{text}`", "name a field, or one token of the prompt")
+    return check_tokens(position)
+
+
 def field_in(position: str, fields: Sequence[str]) -> tuple[int, int] | None:
     """Which of a template's fields a position names, and how many tokens further on it lies.
 
@@ -71,3 +79,4 @@ def field_names(fields: Sequence[str]) -> list[str]:
 
 
 PositionText = Annotated[str, AfterValidator(check_position)]
+Attended = Annotated[str, AfterValidator(lambda text: as_tokens(text) and text)]

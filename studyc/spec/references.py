@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studyc.core.registry import registered
 from studyc.errors import suggest
-from studyc.spec.analyses import Probe, Scoped
+from studyc.spec.analyses import Covering, Probe
 from studyc.spec.concept import BINS_HINT
 from studyc.spec.conversations import CORRECT, DAMAGE, OUTPUT
 from studyc.spec.diagnostics import Findings, KeyPath
@@ -211,6 +211,16 @@ def check_field_in(study: Study, task: str, position: str, at: KeyPath, findings
             findings.error(at, message, unknown("field", field, fields)[1])
 
 
+def check_tokens_in(
+    study: Study, task: str, position: str, at: KeyPath, findings: Findings
+) -> None:
+    """That every prompt has the position, which may be one of several tokens."""
+    if names_tokens(position):
+        check_field_in(study, task, position, at, findings)
+    else:
+        check_position_in(study, task, position, at, findings)
+
+
 def check_in_prompt(task: Task, what: str, at: KeyPath, findings: Findings) -> None:
     for position in task.read_at:
         if task.is_in_output(position):
@@ -234,7 +244,7 @@ def check_graded(
         findings.error(at, f"{what} needs an answer, and the task `{task}` has none", hint)
 
 
-def check_coverage(study: Study, analysis: Scoped, at: KeyPath, findings: Findings) -> bool:
+def check_coverage(study: Study, analysis: Covering, at: KeyPath, findings: Findings) -> bool:
     """Whether its models and tasks are known, and the study's tasks are whole."""
     known = [
         check_known(names, findings.names_under((key,)), key[:-1], (*at, key), findings)

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from studyc.core.registry import registered
-from studyc.spec.analyses import Analysis, Intervention, Probe, Scoped
+from studyc.spec.analyses import Analysis, Covering, Intervention, Probe
 from studyc.spec.concept import Concept, concept_fields
 from studyc.spec.conversations import (
     CORRECT,
@@ -350,7 +350,7 @@ class Study(Section):
     def models_of(self, task: str) -> list[str]:
         return [model for model in self.models if task in self.tasks_of(model)]
 
-    def pairs_of(self, probe: Scoped) -> list[tuple[str, str]]:
+    def pairs_of(self, probe: Covering) -> list[tuple[str, str]]:
         """The (model, task) pairs that a probe or an intervention covers."""
         return [
             (model, task)

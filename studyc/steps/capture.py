@@ -191,7 +191,7 @@ class _Run:
         checkpoint = self.step.weights.checkpoint
 
         def grade(example: Encoded, predicted: Tokens) -> Row:
-            if checkpoint.is_encoder and checkpoint.labels:
+            if checkpoint.answers_with_labels:
                 text = checkpoint.labels[predicted[0]]
             else:
                 text = self.tokenizer.text_after(example.prompt[-1:], _own(example, predicted))

@@ -19,6 +19,7 @@ from studyc.models.checkpoints import Checkpoint
 from studyc.models.encoded import Encoded
 from studyc.models.noise import with_noise
 from studyc.models.queries import Scattered, Span, Tokens
+from studyc.models.random_tokens import RandomTokenizer
 from studyc.models.tokens import Tokenizer, tokenizer_for
 from studyc.steps.positions import Position
 
@@ -65,6 +66,8 @@ class Tokenize(Step):
     foils: tuple[Answer, ...] | None = None
     too_long: Literal["error", "skip", "truncate"] = "error"
     noise: Noise | None = None
+    random_tokens: tuple[int, int] | None = None
+    """The length of each run, and the seed."""
     n_generated: int = 0
     """The tokens that must fit after each prompt."""
     rows: Sequence[int] = field(compare=False, default=())
@@ -72,13 +75,15 @@ class Tokenize(Step):
 
     def compute(self, context: Context | None = None) -> Artifact:
         tokenizer = tokenizer_for(self.checkpoint)
+        if self.random_tokens:
+            tokenizer = RandomTokenizer(self.checkpoint, *self.random_tokens)
         texts = self.prompts.texts
         fields = (each.tolist() for each in self.prompts.offsets)
         # Foils are tokenised with the answers, so that both follow the same tokens of the prompt.
         answers = list(map(members_of, self.answers or ()))
         foils = map(members_of, self.foils or [()] * len(answers))
         members = [answer + other for answer, other in zip(answers, foils, strict=True)]
-        is_classified = bool(self.checkpoint.is_encoder and self.checkpoint.labels and members)
+        is_classified = self.checkpoint.answers_with_labels and bool(members)
         if is_classified:
             examples = tokenizer.encode_masked(texts, fields, None, mask=None, bos=self.bos)
             examples = list(map(self._with_labels, examples, members))

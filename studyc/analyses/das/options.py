@@ -91,7 +91,7 @@ class DasProbe(Probe):
         at = ("probes", name)
         if model not in dict(self.covered(checked.study)):
             return
-        if found.is_encoder and found.labels:
+        if found.answers_with_labels:
             message = f"`{model}` is a classifier, which has no other tokens for DAS's control task"
             findings.error(at, message, "patch `through` a linear probe", at_key=True)
         for site in self.sites:

@@ -52,7 +52,7 @@ class LensProbe(Probe):
     def check_model(self, name: str, model: str, found: Checkpoint, checked: CheckedStudy) -> None:
         for task in (task for each, task in self.covered(checked.study) if each == model):
             prompts = checked.datasets[task].prompts.values()
-            if found.is_encoder and found.labels:
+            if found.answers_with_labels:
                 message = f"`{model}` is a classifier, which predicts no tokens"
                 hint = "leave it out of this probe's `models`"
                 checked.file.findings.error(("probes", name), message, hint, at_key=True)

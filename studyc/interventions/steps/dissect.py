@@ -65,7 +65,7 @@ class Dissect(ModelStep):
         extents = first.weights.checkpoint.extents
         widths = [sum(extents[site.part].width for site in step.sites) for step in steps]
         examples, sources = (pairs.arrays[name][spots[:, 0]] for name in ("examples", "sources"))
-        places = Places(examples, spots[:, 2], setup.seed)
+        places = Places(setup.prompts.bases.examples(context), examples, spots[:, 2], setup.seed)
         stored_rows = spots[:, 4] if setup.replacement == "mean" else drawn
         for group in chunks(range(len(steps)), lambda index: len(spots) * widths[index]):
             sites = {site for index in group for site in steps[index].sites}

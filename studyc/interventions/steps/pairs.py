@@ -108,6 +108,8 @@ class Pairs(Step):
     part: Parts | None
     replacement: Replacement
     has_counterfactual: bool
+    of_patterns: bool
+    """A pattern fits only a prompt whose fields and literal texts all have the same lengths."""
     at: tuple[tuple[str, Position], ...]
     """Each as it is written, and as it is understood."""
     field_names: tuple[str, ...]
@@ -144,7 +146,7 @@ class Pairs(Step):
 
         means: dict[Hashable, int] = {}
         pooled = [
-            (index, *_ends(span), means.setdefault(like, len(means)))
+            (index, *_ends(span), means.setdefault((like, self._shape(others[index])), len(means)))
             for index in (pool if self.replacement == "mean" else ())
             for span, like in {s: None for *_, spots in finder.spots(others[index]) for s in spots}
         ]
@@ -154,7 +156,9 @@ class Pairs(Step):
         for pair, (index, source) in enumerate(zip(chosen, sources, strict=True)):
             for name, named_spots in {n: each for _, n, each in finder.spots(bases[index])}.items():
                 origins = [
-                    self._origin(s.like, others[source], means) for s in named_spots if source >= 0
+                    self._origin(s.like, bases[index], others[source], means)
+                    for s in named_spots
+                    if source >= 0
                 ]
                 if origins and None not in origins:
                     pairs = zip(named_spots, origins, strict=True)
@@ -249,15 +253,20 @@ class Pairs(Step):
         return np.array([following.get(index, -1) for index in chosen.tolist()], dtype=np.int64)
 
     def _origin(
-        self, like: Place | Position, source: Encoded, means: dict[Hashable, int]
+        self, like: Place | Position, base: Encoded, source: Encoded, means: dict[Hashable, int]
     ) -> tuple[int, int] | None:
         if self.replacement not in NATURAL:
-            number = means.get(like) if self.replacement == "mean" else 0
+            number = means.get((like, self._shape(base))) if self.replacement == "mean" else 0
             return None if number is None else (number, number)
+        if self._shape(base) != self._shape(source):
+            return None
         if isinstance(like, Position):
             span = like.span_in(source)
             return _ends(span) if span and isinstance(span, range) else None
         return None if (token := _pieces(source).token_at(like)) is None else (token, token + 1)
+
+    def _shape(self, example: Encoded) -> tuple[int, ...]:
+        return _pieces(example).lengths if self.of_patterns else ()
 
     def _units(self, chosen: Ints, bases: list[Encoded], others: list[Encoded]) -> Ints:
         """Copies of a prompt are one observation. A patch's pair has two units."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from studyc.core.sites import Site
 from studyc.core.steps import Context, Inputs
 from studyc.models.checkpoints import Checkpoint
 from studyc.models.encoded import Encoded
@@ -36,6 +37,8 @@ class Setup(Inputs):
     """The positions whose change goes on at every generated token."""
     whole: bool
     direct: bool
+    receivers: tuple[Site, ...]
+    """Under `into`. The logits receive the last residual stream."""
     seed: int
 
     @property

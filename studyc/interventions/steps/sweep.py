@@ -22,6 +22,7 @@ from studyc.models.gradients import estimate_effects
 from studyc.models.hooks import HookFunction, HookTarget, Trial
 from studyc.models.measures import Measurement, kl_divergence
 from studyc.models.noise import TOKEN_MASK
+from studyc.models.paths import Direct, Into, Path
 from studyc.models.queries import LAYOUTS, Tokens, common_length
 from studyc.models.runner import Measured, measure_effects, observe
 from studyc.models.tokens import tokenizer_for
@@ -143,7 +144,9 @@ class Sweep:
             measured = estimate_effects(model, measurement, targets, trials)
             advance(1)
         elif measurement.measures:
-            options = {"direct": self._setup.direct, "advance": advance}
+            path: Path | None = Direct(model.network) if self._setup.direct else None
+            path = Into(self._setup.receivers) if self._setup.receivers else path
+            options = {"path": path, "advance": advance}
             measured = measure_effects(model, measurement, targets, trials, **options)
         else:
             shape = len(trials), 1 + max(target.position for target in targets), len(pairs), 0
@@ -364,7 +367,9 @@ class Sweep:
         if setup.replacement == "zero":
             return {}, np.nan
         if setup.operator is not None:
-            places = Places(self._places[0][numbers], self._places[1][numbers], setup.seed)
+            places = Places(
+                self._bases, self._places[0][numbers], self._places[1][numbers], setup.seed
+            )
             return {site: places.hook(setup.operator, site) for site in sites}, np.nan
         if setup.replacement == "mean":
             return self._looking_up([spot.source.start for spot in spots], sites), np.nan

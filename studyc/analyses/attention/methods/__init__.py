@@ -1,0 +1,1 @@
+"""Which tokens count as attended to."""

@@ -1,0 +1,1 @@
+"""Finds a circuit by edge attribution patching, and tests how faithful it is."""

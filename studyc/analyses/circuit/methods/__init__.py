@@ -1,0 +1,1 @@
+"""The statistics of edges and of circuits."""

@@ -1,0 +1,1 @@
+"""From pairs of prompts to edges and circuits."""

@@ -1,0 +1,140 @@
+"""The pairs of prompts that a circuit is searched on and tested on."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from studyc.core.arrays import Ints, random_stream
+from studyc.core.steps import Artifact, Context, Inputs, Step
+from studyc.core.work import DataSizes
+from studyc.data.splits import units_of_pairs
+from studyc.interventions.methods.alignment import Pieces
+from studyc.models.encoded import Encoded
+from studyc.models.queries import common_length
+from studyc.spec.positions import fields_of
+from studyc.steps.held_out import HeldOut
+from studyc.steps.selection import Keep
+from studyc.steps.task_prompts import TaskPrompts
+from studyc.steps.tokenize import Tokenize
+
+if TYPE_CHECKING:
+    from studyc.models.measures import Measurement
+    from studyc.models.paired import SourcePrompt
+
+Use = Literal["searched", "tested"]
+
+
+class CircuitPairs(Step):
+    """Its artifact has the examples of each `Use`, and their units as a base and as a source."""
+
+    kind = "circuit_pairs"
+
+    bases: Tokenize
+    sources: Tokenize
+    usable: Ints
+    """The examples that have a counterfactual and pass `where`."""
+    keep: Keep
+    held_out: HeldOut | None
+    """None to search and test on all examples."""
+    units: Ints
+    most: int | None
+    seed: int
+
+    def compute(self, context: Context) -> Artifact:
+        keep = context.read(self.keep)
+        searched, tested = (np.flatnonzero(keep.arrays[flag]) for flag in ("kept", "eligible"))
+        reason = keep.reason
+        n_seen = 0
+        if self.held_out is not None:
+            reason = reason or context.read(self.held_out.tested.parts.split).reason
+            unseen = self.held_out.examples(context)
+            searched, tested, n_seen = (
+                self.held_out.fitted.members(context),
+                unseen.members,
+                unseen.n_seen,
+            )
+        searched, tested = self._drawn(searched), self._drawn(tested)
+        is_kept = keep.arrays["kept"][tested]
+        if reason or not (len(searched) and is_kept.any()):
+            return Artifact(
+                reason=reason or "too few kept examples have a partner and pass `where`"
+            )
+
+        prompts = (
+            [e.prompt for e in each.examples(context)] for each in (self.bases, self.sources)
+        )
+        units = units_of_pairs(self.units, next(prompts), np.r_[searched, tested], next(prompts))
+        searched_units, tested_units = np.split(units, [len(searched)])
+        # A test pair's mirror image shares its unit, and would tell of its edges.
+        is_free = ~np.isin(searched_units[:, 0], tested_units[:, 0]) | (self.held_out is None)
+        if not is_free.any():
+            return Artifact(reason="every pair of the training part shares its unit with the test")
+        arrays = {"searched": searched[is_free], "searched_units": searched_units[is_free]}
+        arrays |= {"tested": tested, "tested_units": tested_units, "is_kept": is_kept}
+        return Artifact(arrays, {"_test": [{"n_seen": n_seen}]})
+
+    def expected(self, use: Use) -> float:
+        """About how many pairs, before the split is drawn."""
+        share = 1.0
+        if self.held_out is not None:
+            examples = self.held_out.tested if use == "tested" else self.held_out.fitted
+            share = examples.parts.expected_share()
+        return min(share * len(self.usable), self.most or np.inf)
+
+    def _drawn(self, examples: Ints) -> Ints:
+        usable = np.intersect1d(examples, self.usable)
+        return np.sort(random_stream(self.seed, "circuit").permutation(usable)[: self.most])
+
+
+class MeasuredPairs(Inputs):
+    """Those pairs, with what is measured of each."""
+
+    pairs: CircuitPairs
+    prompts: TaskPrompts
+    sources: Tokenize
+    measure: str
+
+    def asked(
+        self, examples: Sequence[int], context: Context
+    ) -> tuple["Measurement", list["SourcePrompt"]]:
+        from studyc.models.measures import Measurement
+        from studyc.models.paired import SourcePrompt
+
+        prompts = self.prompts
+        bases, sources, choices = context.hold(
+            self,
+            lambda: (
+                prompts.tokens.examples(context),
+                self.sources.examples(context),
+                prompts.choices(context),
+            ),
+        )
+        measurement = Measurement(
+            [bases[index] for index in examples],
+            [choices[index] for index in examples],
+            [self.measure],
+            fields=fields_of([self.measure], prompts.fields),
+        )
+        pairs = ((bases[index], sources[index]) for index in examples)
+        return measurement, [SourcePrompt(s.prompt, list(_origins(b, s))) for b, s in pairs]
+
+    def tokens_run(self, sizes: DataSizes) -> tuple[float, float]:
+        """Of a typical pair: those before the two prompts differ, and those after."""
+        pairs = list(
+            zip(sizes.sample(self.prompts.tokens), sizes.sample(self.sources), strict=True)
+        )
+        shared = float(np.mean([common_length(b.prompt[:-1], s.prompt) for b, s in pairs]))
+        return shared, float(
+            np.mean([max(len(b.prompt), len(s.prompt)) for b, s in pairs])
+        ) - shared
+
+
+def _origins(base: Encoded, source: Encoded) -> Iterator[int]:
+    """As a patch matches tokens. A longer field's extra ones take the source field's first."""
+    ours, theirs = (Pieces.of(each.template_fields, len(each.prompt)) for each in (base, source))
+    for token in range(len(base.prompt) - 1):
+        place = ours.place_of(token)
+        origin = theirs.token_at(place)
+        yield min(theirs.bounds[place.piece], len(source.prompt) - 1) if origin is None else origin
+    yield len(source.prompt) - 1
