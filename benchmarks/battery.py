@@ -5,6 +5,7 @@ import gc
 import json
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,6 +54,25 @@ _POOLING = {
     | {"false_positive_rate": 0.3},
     "top_examples": {"type": "top_examples", "sites": "neuron:0"},
 }
+_ATTENDING = {
+    "probes": {"attention": {"type": "attention", "to": "noun"}},
+    "interventions": {
+        "knockout": {"type": "knockout", "to": "noun"},
+        "patch, into the logits": {
+            "type": "patch",
+            "from": "other",
+            "sites": "heads",
+            "into": "logits",
+        },
+        "circuit": {"type": "circuit", "from": "other"},
+        "circuit, of nodes": {
+            "type": "circuit",
+            "from": "other",
+            "method": "eap",
+            "level": "nodes",
+        },
+    },
+}
 # These belong to the paper's published columns, which no finding reads.
 _THRESHOLDS = {"permutations": 100, "shape_permutations": 2, "jitter_draws": 2}
 _THRESHOLDS |= {"jitter_bootstraps": 2, "patching_pairs": 0, "random_controls": 1}
@@ -67,7 +87,9 @@ def analyses(folder):
     sections = {}
     for section in ("probes", "interventions"):
         kinds = registered(section)
-        entries = {kind: {"type": kind} for kind in kinds if kind not in _POOLING}
+        entries = {
+            kind: {"type": kind} for kind in kinds if kind not in _POOLING | _ATTENDING[section]
+        }
         entries |= {name: keys for name, keys in _VARIANTS.items() if keys["type"] in kinds}
         sections[section] = {
             name: _KEYS.get(keys["type"], {}) | keys for name, keys in entries.items()
@@ -115,11 +137,24 @@ def generating(study, name):
     return study
 
 
-KINDS = {"one token": one_token, "generating": generating, "pooling": pooling}
+def attending(study, name):
+    """The same world, in which two heads of four blocks copy the noun to the next token."""
+    task = study["tasks"]["nouns"]
+    task["split"] = task["split"] | ({} if "given" in task["split"] else {"test": 0.4})
+    return study | _ATTENDING | {"tasks": {"nouns": task}}
+
+
+KINDS = {
+    "one token": one_token,
+    "generating": generating,
+    "pooling": pooling,
+    "attending": attending,
+}
 
 
 def designs_of(kind):
-    return [name for name in DESIGNS if kind == "pooling" or name not in OF_LONG_TEXTS]
+    names = (name for name in DESIGNS if kind == "pooling" or name not in OF_LONG_TEXTS)
+    return [name for name in names if kind != "attending" or not DESIGNS[name].shows_label]
 
 
 @_short_epochs
@@ -127,7 +162,8 @@ def findings_in(name, ground, index, seed=2026, *, kind="one token", **threshold
     """The rows of `findings` for one world of a design."""
     with TemporaryDirectory() as temporary:
         folder, rng = Path(temporary), random_stream(seed, name, ground, index)
-        study = write_world(folder, DESIGNS[name], ground, rng) | analyses(folder)
+        design = replace(DESIGNS[name], copies=kind == "attending")
+        study = write_world(folder, design, ground, rng) | analyses(folder)
         study = KINDS[kind](study, name)
         study["thresholds"] = _THRESHOLDS | thresholds
         ready = prepare(read(study), folder, choose_hardware("cpu"))
@@ -174,7 +210,7 @@ def main():
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS)
     parser.add_argument("--ground", default="gpt2-pythia", choices=GROUNDS)
     parser.add_argument(
-        "--worlds", type=int, nargs=3, default=[100, 30, 20], help=f"of {', '.join(KINDS)}"
+        "--worlds", type=int, nargs=4, default=[100, 30, 20, 20], help=f"of {', '.join(KINDS)}"
     )
     parser.add_argument("--seed", type=int, default=2026)
     parser.add_argument("--out", type=Path, default=Path("runs/battery"), help="to resume from")

@@ -36,6 +36,8 @@ class Design:
     repeats_rows: bool = False
     label_is_length: bool = False
     test_lacks_class: bool = False
+    copies: bool = False
+    """Whether the model answers a token later, where its first block copies the noun to."""
 
 
 NULLS = {
@@ -60,7 +62,7 @@ def write_world(folder, design, ground, rng):
     activations += directions[-1]  # a common offset, from which the model knows to answer
     preference = directions[0] / np.sqrt(np.mean((activations @ directions[0]) ** 2))
     readout = np.outer([-1, 1], preference * _LOGIT_DIFFERENCE / 2) + 20 * directions[-1]
-    _save_model(folder / "model", activations, readout, design.n_layers, rng)
+    _save_model(folder / "model", activations, readout, design, rng)
     for layer in range(design.n_layers):
         _save_autoencoder(folder / "autoencoders" / str(layer), layer, directions)
     rows = _rows(nouns, design)
@@ -83,7 +85,7 @@ def _task(folder, design):
     split = {"given": "part"} if design.repeats_rows or design.test_lacks_class else {"folds": 0}
     return {
         "examples": {"file": str(folder / "examples.csv")},
-        "prompt": "cue{label} " * design.shows_label + "noun{noun}_{id}",
+        "prompt": "cue{label} " * design.shows_label + "noun{noun}_{id}" + " ?" * design.copies,
         "answer": "f'answer{label}'",
         "foil": "f'answer{1 - label}'",
         "match": "prefix",
@@ -154,7 +156,7 @@ def _rows(nouns, design):
     ]
 
 
-def _save_model(folder, activations, readout, n_layers, rng):
+def _save_model(folder, activations, readout, design, rng):
     """A single block adds nothing. Several add random functions, so that the sites all differ."""
     words = [f"noun{noun}_{word + 1}" for noun, word in np.ndindex(activations.shape[:2])]
     words += ["answer0", "answer1", "cue0", "cue1", "?"]
@@ -164,6 +166,7 @@ def _save_model(folder, activations, readout, n_layers, rng):
     transformers.PreTrainedTokenizerFast(tokenizer_object=inner).save_pretrained(folder)
 
     sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "num_attention_heads": 2}
+    n_layers = 4 if design.copies else design.n_layers
     config = transformers.LlamaConfig(
         vocab_size=len(words), num_hidden_layers=n_layers, initializer_range=0.15, **sizes
     )
@@ -171,9 +174,14 @@ def _save_model(folder, activations, readout, n_layers, rng):
     model = transformers.LlamaForCausalLM(config).requires_grad_(False)
     for layer, block in enumerate(model.model.layers):
         block.self_attn.o_proj.weight.zero_()
-        block.mlp.down_proj.weight.mul_(1.5**layer * (layer > 0))
+        block.mlp.down_proj.weight.mul_(1.5**layer * (0 < layer < design.n_layers))
     flat = torch.tensor(activations.reshape(-1, WIDTH) * WIDTH**0.5)
     model.model.embed_tokens.weight[: len(flat)] = flat
+    if design.copies:
+        attention = model.model.layers[0].self_attn
+        attention.q_proj.weight.zero_()
+        attention.v_proj.weight[:] = attention.o_proj.weight[:] = torch.eye(WIDTH)
+        model.model.embed_tokens.weight[-1] = flat.mean(axis=0)
     # Other tokens differ as much as the answers do, so that a control task is as easy to reach.
     model.lm_head.weight *= np.linalg.norm(readout[1] - readout[0]) / (0.15 * WIDTH * 2**0.5)
     model.lm_head.weight[len(flat) : len(flat) + 2] = torch.tensor(readout / WIDTH**0.5)

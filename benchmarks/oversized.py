@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.processes import measured_command
+from studyc.analyses.attention.options import SCORES
 from studyc.analyses.centroid.checks import CENTROIDS
 from studyc.analyses.components.options import COORDINATES
 from studyc.analyses.das.options import TRAINED_PAIRS
@@ -119,6 +120,17 @@ CASES = {
             "models": "{m: {source: a/b, layers: 1..900}}",
             "probes": "{p: {type: top_examples, sites: 'neuron:0', top: 1000}}",
         },
+    ),
+    "attention scores": (
+        SCORES,
+        lambda: {
+            "models": "{m: {source: a/b, layers: 1..90000}}",
+            "probes": "{p: {type: attention}}",
+        },
+    ),
+    "random tokens": (
+        limits.RANDOM_TOKENS,
+        lambda: {"examples": "{random_tokens: {n: 100000, length: 100000}}"},
     ),
     "demonstrations": (
         limits.DEMONSTRATIONS,

@@ -12,6 +12,7 @@ from tests.support.models import byte_tokenizer, save_built_model, save_model, t
 from tests.support.running import changed, run_study, write_study
 from tests.support.studies import (
     built_study,
+    circuit_study,
     games_study,
     hostile_study,
     pairs_study,
@@ -134,6 +135,11 @@ def pairs_run(shared_run, built_model):
 @pytest.fixture(scope="session")
 def patching_run(shared_run):
     return shared_run("patching-run", patching_study)
+
+
+@pytest.fixture(scope="session")
+def circuit_run(shared_run):
+    return shared_run("circuit-run", circuit_study)
 
 
 @pytest.fixture(scope="session")

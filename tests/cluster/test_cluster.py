@@ -96,6 +96,11 @@ def test_subspaces_and_their_interventions_are_alike_on_workers(subspace_run, tm
     assert_same(all_tables(tmp_path), all_tables(subspace_run))
 
 
+def test_attention_paths_and_circuits_are_alike_on_workers(circuit_run, tmp_path):
+    run_study(circuit_run.with_name("study.yaml"), out=tmp_path, workers=2, device="cpu")
+    assert_same(all_tables(tmp_path), all_tables(circuit_run))
+
+
 def test_sampled_texts_monitors_and_top_examples_are_alike_on_workers(tmp_path):
     study = sampling_study(None, tmp_path)
     documents = monitor_study(None, tmp_path / "documents")

@@ -27,6 +27,7 @@ from tests.support.models import tiny_model
 from tests.support.running import all_tables, changed, rule, run_study
 from tests.support.studies import (
     built_study,
+    circuit_study,
     games_study,
     pairs_study,
     patching_study,
@@ -122,7 +123,11 @@ def subspaces(_, folder):
     return subspace_study(folder)
 
 
-@pytest.mark.parametrize("make", [four_claims, edits, games, patching, subspaces])
+def circuits(_, folder):
+    return circuit_study(folder)
+
+
+@pytest.mark.parametrize("make", [four_claims, edits, games, patching, subspaces, circuits])
 def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "_SAVE_EVERY", 0)
     study = make(built_model, tmp_path)
@@ -134,6 +139,7 @@ def test_a_whole_run_gives_the_cpus_tables(device, make, built_model, tmp_path, 
     # Signs of components, counts of near-ties and names of files all move with the last digits.
     steady = ["examples", "decodability", "effects", "strict_effects", "trainings", "legal_moves"]
     steady += ["interventions", "shape_fits", "intervention_effects", "lens", "interchanges"]
+    steady += ["attention_scores", "circuits"]
     assert any(here[name] for name in steady[1:])
     assert_tables_close(*({name: each[name] for name in steady} for each in (there, here)), 0.02)
 

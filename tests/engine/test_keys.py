@@ -30,7 +30,7 @@ READ, TABLE, PLAYED = "tasks.read.", "tasks.table.", "tasks.played.examples.othe
 CHAT, CONTRASTED = "tasks.chat.", "tasks.contrasted."
 PATCH, ABLATE, STEER = "interventions.patch.", "interventions.ablate.", "interventions.steer."
 TALK, SAID = "tasks.talk.", "{few_shot}{a}"
-FIXED = "interventions.fixed.through."
+FIXED, CIRCUIT = "interventions.fixed.through.", "interventions.circuit."
 
 # A field, where it is changed and to what, and the kinds of step that read the change.
 # A dash means that steps are dropped, and that none is new.
@@ -65,6 +65,26 @@ EDITS = [
     ("Task.constants", READ + "constants.unread", 1, ""),
     ("Task.prompt", READ + "prompt.plain", "t{u}{v}{n} ?", "tokenize"),
     ("Task.prompt", READ + "prompt", {"renamed": "t{u}{v}{n}"}, "effects steering_effects"),
+    (
+        "Examples.random_tokens",
+        "tasks.drawn.examples",
+        {"grid": {"tokens": "0..9"}},
+        "keep tokenize attention",
+    ),
+    ("RandomTokens.n", "tasks.drawn.examples.random_tokens.n", 12, "tokenize"),
+    ("RandomTokens.length", "tasks.drawn.examples.random_tokens.length", 4, "tokenize"),
+    ("AttentionProbe.to", "probes.looks.to", "induction", "attention"),
+    ("KnockoutIntervention.to", "interventions.blocked.to", "token:-1", "replace"),
+    ("AblateIntervention.into", "interventions.zeroed.into", "logits", "replace"),
+    ("CircuitIntervention.counterfactual", CIRCUIT + "from", "other", "circuit_pairs"),
+    ("CircuitIntervention.method", CIRCUIT + "method", "eap", "edge_scores"),
+    ("CircuitIntervention.steps", CIRCUIT + "steps", 2, "edge_scores"),
+    ("CircuitIntervention.level", CIRCUIT + "level", "nodes", "edge_scores"),
+    ("CircuitIntervention.sizes", CIRCUIT + "sizes", 3, "circuits"),
+    ("CircuitIntervention.measure", CIRCUIT + "measure", "loss", "edge_scores"),
+    ("CircuitIntervention.part", CIRCUIT + "part", "all", "circuit_pairs"),
+    ("CircuitIntervention.where", CIRCUIT + "where", "u > 0", "circuit_pairs"),
+    ("CircuitIntervention.examples", CIRCUIT + "examples", 5, "circuit_pairs"),
     ("Task.chat", READ + "chat", True, "tokenize"),
     ("Task.system", CHAT + "system", "Be brief.", "tokenize"),
     ("Task.chat_options", CHAT + "chat_options", {"date": "2024-07-26"}, "tokenize"),
@@ -346,8 +366,11 @@ THRESHOLDS = {
         "max_steps ridge_penalties logistic_penalties penalty_folds"
     ),
     "score": "small_data",
-    "effects steering_effects": "effect_level damaging_perplexity damaging_repetition",
-    "largest": "gradient_checks",
+    "circuit_results effects steering_effects": "effect_level",
+    "circuit_results": "faithful_within",
+    "circuits": "random_circuits",
+    "effects steering_effects": "damaging_perplexity damaging_repetition",
+    "edge_checks largest": "gradient_checks",
     "embeddings": "isomap_neighbours",
     "legal_moves steer": "move_probability",
 }
@@ -421,6 +444,8 @@ def world(tmp_path_factory, built_model):
     study["interventions"] |= {
         "noised": patched | sites | {"type": "patch", "from": "blurred"},
         "zeroed": zero | sites,
+        "blocked": patched | {"type": "knockout", "to": "token:0"},
+        "circuit": patched | {"type": "circuit", "from": "next"},
         "best": zero | {"together": {"top": 2, "of": "noised"}},
         "rest": zero | sites | {"together": {"all_but": [{"layer": 1, "site": "mlp"}]}},
         "saved": zero | {"through": {"file": "one.npy"}},
@@ -441,6 +466,10 @@ def world(tmp_path_factory, built_model):
     }
     study["models"]["talker"] = {"source": "model", "layers": [1], "tasks": ["talk"]}
     study["interventions"]["mute"] = {"type": "ablate", "tasks": ["talk"], "measure": "long"}
+    drawn = {"random_tokens": {"n": 10, "length": 3}}
+    study["tasks"]["drawn"] = {"examples": drawn, "prompt": "{tokens}"}
+    study["models"]["drawer"] = {"source": "model", "layers": [0], "tasks": ["drawn"]}
+    study["probes"]["looks"] = {"type": "attention", "tasks": ["drawn"]}
     watched = {"examples": {"grid": {"a": "20..39"}}, "prompt": "{a}", "read_at": "each"}
     study["tasks"]["watched"] = watched | {"concepts": {"odd": "a % 2"}}
     study["models"]["watcher"] = {"source": "model", "layers": [0], "tasks": ["watched"]}

@@ -26,6 +26,7 @@ from tests.support.running import all_tables, changed, run_study, write_study
 from tests.support.studies import (
     HOSTILE,
     built_study,
+    circuit_study,
     mixed_study,
     pairs_study,
     patching_study,
@@ -143,6 +144,9 @@ def only(section, name, among=patching_study):
         (only("probes", "lens"), "studyc.models.lens.decode", 3),
         (only("probes", HOSTILE, subspace_study), "studyc.analyses.das.steps.training._descend", 5),
         (only("interventions", "ring", subspace_study), "studyc.models.runner.run_trials", 2),
+        (only("probes", "looks", circuit_study), "studyc.models.runner.read_attention", 3),
+        (only("interventions", "nodes", circuit_study), "studyc.models.edges.score_edges", 2),
+        (only("interventions", "nodes", circuit_study), "studyc.models.circuits.run_circuits", 2),
         (sampling_study, "studyc.models.generation.generate", 2),
         (sampling_study, "studyc.interventions.steps.sweep.generate", 3),
         (streamed, "studyc.analyses.trained.methods.pooled.PooledDescent.step", 9),

@@ -19,7 +19,7 @@ from tests.support.studies import HOSTILE, planted_study
 pytestmark = pytest.mark.slow
 
 RUNS = ["built_run", "planted_run", "games_run", "pairs_run", "hostile_run", "patching_run"]
-RUNS += ["subspace_run"]
+RUNS += ["subspace_run", "circuit_run"]
 OTHER_MINIMUMS = "Other minimum numbers of examples"
 
 

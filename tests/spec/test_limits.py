@@ -2,6 +2,7 @@ import pytest
 
 import studyc
 from benchmarks.oversized import CASES, SOUND, STUDY, write_case
+from studyc.analyses.circuit.options import EDGES
 from studyc.core.registry import plugins
 from studyc.spec import limits
 from studyc.spec.expressions import Expression
@@ -23,7 +24,8 @@ def test_a_study_past_a_limit_is_refused_by_that_limit(tmp_path, name):
 def test_every_limit_has_a_case_and_the_cases_start_from_a_sound_study(tmp_path):
     stated = {limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)}
     stated |= {limit for plugin in plugins() for limit in plugin.limits}
-    assert {limit for limit, _ in CASES.values()} == stated
+    # Only a model says how many edges there are, so the tests of circuits have that case.
+    assert {limit for limit, _ in CASES.values()} == stated - {EDGES}
     assert studyc.check(write_study(tmp_path, STUDY.format_map(SOUND))) == []
 
 

@@ -179,6 +179,23 @@ def patching_study(folder):
     }
 
 
+def circuit_study(folder):
+    """The same task, under all that looks at attention or follows a path."""
+    patch = {"type": "patch", "from": "next", "layers": [1, 2]}
+    circuit = {"type": "circuit", "from": "next"}
+    return patching_study(folder) | {
+        "probes": {"looks": {"type": "attention", "to": ["a", "previous"]}},
+        "interventions": {
+            HOSTILE: circuit | {"steps": 2},
+            "nodes": circuit | {"level": "nodes", "method": "eap", "sizes": [2, 0.5]},
+            "blocked": {"type": "knockout", "to": "a"},
+            "pattern": patch | {"sites": "pattern:1"},
+            "path": patch | {"sites": "head:1", "into": [{"layer": 3, "site": "queries"}]},
+        },
+        "thresholds": {"random_circuits": 2, "gradient_checks": 3},
+    }
+
+
 def subspace_study(folder):
     """Every kind of step of a search, an eraser, an autoencoder, an audit and a steering."""
     study = patching_study(folder)

@@ -107,7 +107,7 @@ class CircuitIntervention(Intervention, Covering):
             return
         findings = checked.file.findings
         at = ("interventions", name)
-        named = f"`{model}`, a {checkpoint.family},"
+        named = f"`{model}`, of the family {checkpoint.family},"
         hint = "keep it out with `models`, and patch its sites"
         if "query" not in checkpoint.extents:
             findings.error(
