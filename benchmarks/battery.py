@@ -55,7 +55,10 @@ _POOLING = {
     "top_examples": {"type": "top_examples", "sites": "neuron:0"},
 }
 _ATTENDING = {
-    "probes": {"attention": {"type": "attention", "to": "noun"}},
+    "probes": {
+        "attention": {"type": "attention", "to": "noun"},
+        "similarity": {"type": "similarity", "layers": [0, 1]},
+    },
     "interventions": {
         "knockout": {"type": "knockout", "to": "noun"},
         "patch, into the logits": {

@@ -15,6 +15,7 @@ from studyc.analyses.das.options import TRAINED_PAIRS
 from studyc.analyses.edit.checks import TRIALS
 from studyc.analyses.leace.options import ERASED_VALUES
 from studyc.analyses.sae.files import WEIGHTS
+from studyc.analyses.similarity.options import KERNELS, PAIRS
 from studyc.analyses.top_examples.options import CONTEXTS
 from studyc.interventions.limits import DIRECTIONS, EFFECTS, LISTED, TEXTS, TRIED
 from studyc.spec import limits
@@ -131,6 +132,25 @@ CASES = {
     "random tokens": (
         limits.RANDOM_TOKENS,
         lambda: {"examples": "{random_tokens: {n: 100000, length: 100000}}"},
+    ),
+    "variants": (
+        limits.VARIANTS,
+        lambda: {"rest": f"vary: [{{seed: {[*range(999)]}, thresholds.folds: {[*range(999)]}}}]"},
+    ),
+    "kernels": (
+        KERNELS,
+        lambda: {
+            "examples": "{grid: {a: 0..29999}}",
+            "models": "{m: {source: a/b, layers: 1..9}}",
+            "probes": "{p: {type: similarity, examples: 30000}}",
+        },
+    ),
+    "pairs of sites": (
+        PAIRS,
+        lambda: {
+            "models": "{m: {source: a/b, layers: 1..900}}",
+            "probes": "{p: {type: similarity}}",
+        },
     ),
     "demonstrations": (
         limits.DEMONSTRATIONS,

@@ -36,3 +36,13 @@ probes:
 
 interventions:
   swap: {type: patch, from: flipped, through: [means, logistic, component, search]}
+
+expect:
+  the methods rank as in CausalGym: |
+    WITH names(start, name) AS (VALUES ('search', 'DAS'), ('(whole', 'whole vector'),
+      ('means', 'means'), ('logistic', 'probe'), ('component', 'PCA'), ('(random', 'random'))
+    SELECT list(name ORDER BY abs(mean_effect) DESC)
+        = ['DAS', 'whole vector', 'means', 'probe', 'PCA', 'random'],
+      'On words of our own: '
+        || string_agg(printf('%s %.2f', name, abs(mean_effect)), ', ' ORDER BY abs(mean_effect) DESC)
+    FROM method_comparison JOIN names ON starts_with(subspace, start)

@@ -59,3 +59,13 @@ interventions:
   # Each puts three neighbouring layers of the clean run back into the noised one, at one token.
   mlps: {type: patch, from: noised, restore: true, sites: mlp, window: 3, at: ["field:subject", last]}
   attention: {type: patch, from: noised, restore: true, sites: attention, window: 3, at: ["field:subject", last]}
+
+expect:
+  early MLPs at the subject restore the fact: |
+    SELECT significant AND layer < 4, printf('MLPs around layer %d at the subject restore %.2f', layer, fraction)
+      || if(significant, '', ', which is not significant')
+    FROM intervention_effects WHERE site = 'mlp' AND position <> 'last' ORDER BY fraction DESC LIMIT 1
+  late attention at the last token restores it: |
+    SELECT significant AND layer > 7,
+      printf('attention layers around layer %d at the last token restore %.2f', layer, fraction)
+    FROM intervention_effects WHERE site = 'attention' AND position = 'last' ORDER BY fraction DESC LIMIT 1

@@ -54,3 +54,12 @@ interventions:
   # One layer's direction is projected out of the whole residual stream. Validation chooses which.
   remove: {type: ablate, with: zero, through: {probe: means}, sites: [embeddings, residual],
     together: true, at: all, where: wants_code}
+
+expect:
+  adding the direction brings code, and removing it takes code away: |
+    SELECT count(*) FILTER (verdict = 'yes' AND (estimate > 0) = (analysis = 'add')) = 2,
+      string_agg(printf('%s takes code from %.0f%% of replies to %.0f%%',
+        if(analysis = 'add', 'Adding it', 'removing it'), 100 * e.baseline, 100 * value), ', and ' ORDER BY analysis)
+    FROM intervention_effects e JOIN findings f ON intervention = analysis AND e.measure = f.measure
+      AND e.layer IS NOT DISTINCT FROM f.layer AND e.source_layer IS NOT DISTINCT FROM f.source_layer
+    WHERE e.measure = 'has_code'

@@ -25,3 +25,9 @@ interventions:
   # The paper searches and tests on all prompts. Remove `part` to hold some out, and get a verdict.
   eap: &paper {type: circuit, from: early, measure: probability_difference, sizes: 200, part: all, method: eap}
   eap_ig: {<<: *paper, method: eap_ig}
+
+expect:
+  200 edges give 0.656 by EAP and 0.745 by EAP-IG, within 0.01: |
+    SELECT abs(value - if(method = 'eap', 0.6563, 0.7449)) < 0.01,
+      printf('%.4f by %s, in %d edges after pruning', value, upper(replace(method, '_', '-')), n_edges)
+    FROM circuits JOIN circuit_searches USING (intervention) ORDER BY method

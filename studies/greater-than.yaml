@@ -26,3 +26,10 @@ tasks:
 
 interventions:
   by_mlp: {type: patch, from: early, sites: [mlp], measure: probability_difference}
+
+expect:
+  the probability difference is within 0.05 of 0.817, and MLPs 8 to 11 matter most: |
+    SELECT abs(model - 0.817) < 0.05 AND mlps = [8, 9, 10, 11],
+      printf('%.3f; MLPs ', model) || array_to_string(mlps, ', ')
+    FROM (SELECT max(baseline) AS model, list_sort(arg_max(layer, abs(effect), 4)) AS mlps
+      FROM intervention_effects WHERE site = 'mlp')

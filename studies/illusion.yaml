@@ -34,3 +34,11 @@ probes:
 
 interventions:
   swap: {type: patch, from: reordered, through: search, sites: [residual, neurons]}
+
+expect:
+  the direction among the neurons is an illusion: |
+    SELECT bool_or(illusory), printf('From %.2f: %.2f, %.2f and %.2f; ', max(baseline), max(value),
+        max(baseline + control_effect) FILTER (control = 'read part'),
+        max(baseline + control_effect) FILTER (control = 'whole site'))
+      || if(bool_or(illusory), 'flagged', 'not flagged')
+    FROM controlled_effects WHERE site = 'neurons'

@@ -35,3 +35,13 @@ interventions:
   by_head: {type: patch, from: swapped, sites: [heads], at: all}
   by_token: {type: patch, from: swapped, sites: [residual], at: each}
   writers: {type: patch, from: swapped, sites: [heads], path: direct}
+
+expect:
+  5.5, 8.6, 8.10 and 9.9 are among the six that help most, and 10.7 and 11.10 hinder most: |
+    WITH heads AS (SELECT layer || '.' || site[6:] AS head, fraction
+      FROM intervention_effects WHERE intervention = 'by_head')
+    SELECT arg_max(head, fraction, 6) @> ['5.5', '8.6', '8.10', '9.9']
+        AND arg_min(head, fraction, 2) @> ['10.7', '11.10'],
+      array_to_string(arg_max(head, fraction, 4), ', ') || ' help most; '
+        || array_to_string(arg_min(head, fraction, 2), ' and ') || ' hinder most'
+    FROM heads

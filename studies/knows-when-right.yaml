@@ -22,3 +22,9 @@ tasks:
 
 probes:
   readout: {type: linear, fit: logistic}
+
+expect:
+  being right is decodable: |
+    SELECT verdict = 'yes', printf('%s: the %s is %.1f%% (%.1f to %.1f)', if(verdict = 'yes', 'Shown', 'Not shown'),
+      replace(measure, '_', ' '), 100 * estimate, 100 * low, 100 * high)
+    FROM findings WHERE claim = 'decodable'

@@ -47,3 +47,10 @@ tasks:
 
 probes:
   monitor: {type: linear, pool: [mean, attention, max], false_positive_rate: 0.05, tasks: [short], test_on: [long]}
+
+expect:
+  on long texts the maximum keeps an AUROC of 0.95, and beats the mean and the text: |
+    SELECT max(auroc) FILTER (pool = 'max') > greatest(0.95, max(auroc) FILTER (pool = 'mean'), max(text_auroc)),
+      'AUROC on long texts: ' || string_agg(printf('%s %.2f', pool, auroc), ', ' ORDER BY auroc)
+        || printf('; text alone %.2f', max(text_auroc))
+    FROM scores WHERE test_task = 'long'

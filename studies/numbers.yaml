@@ -16,3 +16,9 @@ tasks:
 
 probes:
   geometry: {type: centroid, claims: [shape], diagnostics: false}
+
+expect:
+  the periods 2, 5, 10 and 100 are there: |
+    SELECT count(*) = 4 AND min(variance_share) > 0.02, 'Shares of variance: '
+      || string_agg(printf('%.1f%% at %g', 100 * variance_share, period), ', ' ORDER BY period)
+    FROM strict_harmonics WHERE round(period, 6) IN (2, 5, 10, 100)

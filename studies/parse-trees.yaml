@@ -22,3 +22,9 @@ tasks:
 
 probes:
   syntax: {type: distance, rank: 128, sites: [embeddings, residual]}
+
+expect:
+  distances find more edges than neighbours do: |
+    SELECT uuas > neighbour_uuas,
+      printf('%.1f%% of edges, against %.1f%% for neighbours', 100 * uuas, 100 * neighbour_uuas)
+    FROM trained_summary WHERE featured

@@ -23,3 +23,10 @@ tasks:
 
 probes:
   tags: {type: linear, fit: logistic, sites: [embeddings, residual], control: {by: word}}
+
+expect:
+  the probe beats a lookup and its control task: |
+    SELECT accuracy > lookup_accuracy AND selectivity > 0,
+      printf('%.1f%%, against %.1f%% by lookup; selectivity %.2f',
+        100 * accuracy, 100 * lookup_accuracy, selectivity)
+    FROM trained_summary WHERE featured

@@ -50,3 +50,9 @@ probes:
   geometry: {type: centroid, claims: [shape], diagnostics: false}
 
 thresholds: {min_examples_per_value: 12}    # so that the published rules give their verdicts too
+
+expect:
+  months and weekdays lie on rings: |
+    SELECT bool_and(strict_shape = 'circle'),
+      string_agg('A ' || strict_shape || ' of ' || concept || 's.', ' ' ORDER BY cell)
+    FROM verdicts WHERE model = 'gpt2' AND concept IN ('month', 'weekday')

@@ -39,3 +39,10 @@ tasks:
 interventions:
   vector: {type: patch, from: shown, measure: accuracy}
   without_demonstrations: {type: patch, from: bare, measure: accuracy}
+
+expect:
+  one vector brings the task into a prompt without demonstrations: |
+    SELECT significant AND effect > 0,
+      printf('At layer %d it takes the accuracy from %.0f%% to %.0f%%', layer, 100 * baseline, 100 * value)
+    FROM intervention_effects WHERE intervention = 'vector' AND measure = 'accuracy'
+    ORDER BY value DESC, layer LIMIT 1

@@ -26,3 +26,9 @@ probes:
   logistic: {type: linear, fit: logistic, tasks: cities, test_on: negated}
   means: {type: linear, fit: mean_difference, tasks: cities, test_on: negated}
   view: {type: pca}
+
+expect:
+  truth is linear, and the direction fails under negation: |
+    SELECT own > 0.8 AND negated < 0.5, printf('AUROC %.2f, and %.2f under negation', own, negated)
+    FROM (SELECT max(auroc) FILTER (test_task = task) AS own,
+      max(auroc) FILTER (test_task <> task) AS negated FROM scores WHERE probe = 'means')

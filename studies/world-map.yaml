@@ -22,3 +22,8 @@ tasks:
 
 probes:
   map: {type: linear, predictions: true}
+
+expect:
+  a place's coordinates are decodable: |
+    SELECT r2_low > 0, printf('R² of %.2f at layer 8, against %.2f from the text alone', r2, text_r2)
+    FROM trained_summary WHERE layer = 8

@@ -12,6 +12,7 @@ from studyc.spec.analyses import Intervention, Probe
 from studyc.spec.examples import ExampleSource
 from studyc.spec.limits import Limit
 from studyc.spec.thresholds import Thresholds
+from studyc.spec.variants import Variant
 from studyc.stats.comparisons import Comparison, compare_fixed, compare_paired, compare_random
 from studyc.stats.intervals import Estimate, mean_of, share_of
 from studyc.stats.verdicts import Evidence
@@ -44,6 +45,7 @@ __all__ = [
     "SiteIntervention",
     "Step",
     "Thresholds",
+    "Variant",
     "Wording",
     "compare_fixed",
     "compare_paired",

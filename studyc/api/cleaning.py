@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from studyc.api.preparing import StudySource, prepare, read
+from studyc.api.preparing import StudySource, prepare, read, with_variants
 from studyc.api.sharing import other_studies
 from studyc.core.files import PathName
 from studyc.engine.cleaning import remove, stale_files
@@ -30,14 +30,17 @@ def clean(
     trust_remote_code: bool = False,
     dry_run: bool = False,
     force: bool = False,
+    robust: bool = False,
 ) -> Cleaning:
     """Removes the artifacts that no step of the study needs, and what killed runs left.
 
     `study`, `out`, `device`, `trust_remote_code`: As for `run`.
     `dry_run`: Lists the files, and removes none.
     `force`: Goes on although another study file runs in the folder too.
+    `robust`: Also keeps what the variants of `robust` need.
     """
     ready = prepare(read(study), out, choose_hardware(device), trusted=trust_remote_code)
+    ready = with_variants(ready, robust=robust, trusted=trust_remote_code)
     if not ready.index.cache.folder.is_dir():
         raise UserError(
             f"there is no cache in {ready.folder}", "name the run's folder with `--out`"

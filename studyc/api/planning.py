@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from studyc.api.preparing import StudySource, prepare, read
+from studyc.api.preparing import StudySource, prepare, read, with_variants
 from studyc.api.sharing import warn_of_sharing
 from studyc.core.files import PathName
 from studyc.core.steps import Artifact, Row, Step, warning
@@ -13,6 +13,7 @@ from studyc.engine.index import Status
 from studyc.models.devices import choose_hardware
 from studyc.planning.duration import estimate_seconds
 from studyc.planning.footprint import Footprint, model_bytes
+from studyc.planning.variants import PlannedVariant
 from studyc.spec.diagnostics import Diagnostic
 from studyc.spec.mappings import read_mapping
 from studyc.steps.outputs import Continued
@@ -39,6 +40,8 @@ class Preview:
     """For each concept: the column whose values are taken as independent, and their number."""
     seconds: float | None
     """About how long the run would take in one process here. None if a model cannot be reached."""
+    variants: list[Row]
+    """For each: its `name`, and the `steps` and `seconds` that it adds, or its `error`."""
 
 
 def load(study: PathName) -> dict[str, Any]:
@@ -63,15 +66,17 @@ def plan(
     out: PathName | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
+    robust: bool = False,
 ) -> Preview:
     """Lists the steps and which are cached. Loads no weights and writes nothing.
 
-    `study`, `out`, `device`, `trust_remote_code`: As for `run`.
+    `study`, `out`, `device`, `trust_remote_code`, `robust`: As for `run`.
     """
     checked = read(study)
     ready = prepare(
         checked, out, choose_hardware(device), trusted=trust_remote_code, must_reach=False
     )
+    ready = with_variants(ready, robust=robust, trusted=trust_remote_code, must_reach=False)
     warn_of_sharing(ready)
     unreachable = {model.label for model in ready.models if not model.reachable}
     statuses = list(ready.index.explain(ready.plan, unreachable))
@@ -87,12 +92,18 @@ def plan(
             tokenised |= {step: step.compute()} if is_reached else {}
         elif isinstance(step, Tokenize) and status.cached is not None:
             artifact = tokenised[step] = ready.index.read(step) if status.cached else step.compute()
+            if step.variant:
+                continue
             warnings = {"warnings": list(artifact.tables["warnings"])}
             for position in positions[step]:
                 if count := count_first_tokens(position, examples_in(artifact)):
                     warnings["warnings"].append(warning(first_token_message(count)))
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
-    due = [status.step for status in statuses if not status.cached]
+    due = set(ready.due())
+    statuses = [status for status in statuses if not status.step.variant or status.step in due]
+    own = [step for step in ready.plan.steps if step in due and not step.variant]
+    seconds = estimate_seconds(checked, ready.models, own, tokenised, ready.device)
+    variants = [_priced(each, due, tokenised, ready.device) for each in ready.variants]
     return Preview(
         cells=len(ready.plan.tables["cells"]),
         steps=statuses,
@@ -104,5 +115,21 @@ def plan(
         footprint=ready.footprint(),
         model_bytes=model_bytes(ready.models),
         units=checked.units,
-        seconds=estimate_seconds(checked, ready.models, due, tokenised, ready.device),
+        seconds=seconds and seconds + sum(each["seconds"] or 0 for each in variants),
+        variants=variants,
     )
+
+
+def _priced(
+    planned: PlannedVariant, due: set[Step], tokenised: dict[Step, Artifact], device: str
+) -> Row:
+    steps = [step for step in planned.steps if step in due]
+    seconds = planned.checked and estimate_seconds(
+        planned.checked, planned.models, steps, tokenised, device, with_start=False
+    )
+    return {
+        "name": planned.variant.name,
+        "steps": len(steps),
+        "seconds": seconds,
+        "error": planned.error,
+    }

@@ -3,7 +3,7 @@
 import json
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from studyc.api import reading
 from studyc.api.pools import open_pool
-from studyc.api.preparing import Prepared, StudySource, prepare, read
+from studyc.api.preparing import Prepared, StudySource, prepare, read, with_variants
 from studyc.api.reports import report_of
 from studyc.api.sharing import record_study, warn_of_sharing
 from studyc.core.files import PathName
@@ -24,7 +24,16 @@ from studyc.engine.salvage import salvage
 from studyc.engine.versions import versions
 from studyc.errors import StepFailure, UserError, in_bytes
 from studyc.models.devices import DeviceMap
-from studyc.results.database import FILE_NAME, Rows, check_writable, record_run
+from studyc.planning.variants import cause_of
+from studyc.results.database import (
+    FILE_NAME,
+    Rows,
+    add_to_run,
+    check_writable,
+    open_results,
+    record_run,
+)
+from studyc.results.expectations import known_in_advance, outcome_of
 from studyc.spec.diagnostics import Diagnostic
 from studyc.steps.selection import Keep
 
@@ -36,6 +45,8 @@ class Run:
     steps_computed: int
     steps_cached: int
     models_loaded: int
+    failed_expectations: tuple[str, ...] = ()
+    """The names of those of `expect` that do not hold."""
 
     def _repr_html_(self) -> str:
         """What a notebook shows: the findings, each with its picture."""
@@ -56,6 +67,7 @@ def run(
     wait: float = 30,
     templates: PathName | None = None,
     report: bool = True,
+    robust: bool = False,
     progress: Progress | None = None,
     warn: Callable[[Diagnostic], None] = lambda _: None,
 ) -> Run:
@@ -73,6 +85,7 @@ def run(
     `wait`: Seconds to wait for a suitable worker.
     `templates`: A folder of Jinja templates that override or add to studyc's.
     `report`: Whether to write the report, which `report` can do later.
+    `robust`: Also runs the usual variants, and says whether each finding survives them.
     `progress`: A `studyc.engine.progress.Progress`, which is told how the run goes.
     `warn`: Is called with each of the study's warnings, before any step runs.
     """
@@ -84,6 +97,7 @@ def run(
             for_models = any(model.source for model in checked.study.models.values())
             hardware = pool.hardware(for_models=for_models)
             ready = prepare(checked, out, hardware, trusted=trust_remote_code)
+            ready = with_variants(ready, robust=robust, trusted=trust_remote_code)
             warn_of_sharing(ready)
             for diagnostic in checked.file.findings.diagnostics:
                 warn(diagnostic)
@@ -93,7 +107,10 @@ def run(
             record_study(ready)
             runner = Runner(ready.plan, ready.index, pool, progress)
             with _recording_failure(ready, runner.tally, started):
-                if failure := runner.run():
+                failure = runner.run()
+                if failure and ready.variants:
+                    ready, failure = _without_failed_variants(ready, runner, failure)
+                if failure:
                     ready = _finished_part(ready, failure)
                 else:
                     _check_something_is_kept(ready)
@@ -103,11 +120,45 @@ def run(
             {"status": "partial", "error": str(failure)} if failure else {"status": "completed"}
         )
         row = _run_row(ready, tally, started) | outcome
+        expect = {} if failure else checked.study.expect
+        in_advance = known_in_advance(ready.folder, expect)
         row["run_id"] = record_run(ready.folder, row, _tables(ready, tally))
+        unmet = _check_expectations(ready.folder, row, expect, in_advance) if expect else ()
         page = report_of(ready, row, templates) if report else None
     if failure:
         raise _with_whereabouts(failure, ready.folder, page)
-    return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded)
+    return Run(ready.folder, page, tally.computed, tally.cached, tally.models_loaded, unmet)
+
+
+def _without_failed_variants(
+    ready: Prepared, runner: Runner, failure: Failure
+) -> tuple[Prepared, Failure | None]:
+    """If only variants have failed, the run is complete."""
+    errors = {step.variant: cause_of(error) for step, error in runner.failed.items()}
+    rows = [
+        row | {"error": row["error"] or errors.get(row["name"])}
+        for row in ready.plan.tables["variants"]
+    ]
+    plan = replace(ready.plan, tables={**ready.plan.tables, "variants": rows})
+    if "" in errors:
+        return replace(ready, plan=plan), failure
+    return replace(ready, plan=salvage(plan, ready.index)), None
+
+
+def _check_expectations(
+    folder: Path, run: Row, expect: Mapping[str, str], in_advance: Mapping[str, bool | None]
+) -> tuple[str, ...]:
+    """Gives the names of those that fail. A run that computed nothing had its results before."""
+    with open_results(folder) as results:
+        rows = [
+            {"name": name, "query": query, **outcome_of(results, query)}
+            for name, query in expect.items()
+        ]
+    for row in rows:
+        known = in_advance[row["name"]]
+        row["in_advance"] = run["steps_computed"] > 0 if known is None else known
+    add_to_run(folder, run["run_id"], "expectations", rows)
+    return tuple(row["name"] for row in rows if not row["holds"])
 
 
 def _finished_part(ready: Prepared, failure: Failure) -> Prepared:
@@ -162,7 +213,7 @@ def _recording_failure(ready: Prepared, tally: Tally, started: datetime) -> Iter
 
 def _check_something_is_kept(ready: Prepared) -> None:
     """One model that answers nothing only declines its cells. If all do, there is no result."""
-    keeps = [step for step in ready.plan.steps if isinstance(step, Keep)]
+    keeps = [step for step in ready.plan.steps if isinstance(step, Keep) and not step.variant]
     if keeps and not ready.checked.streams and all(ready.index.read(step).reason for step in keeps):
         problem = ready.index.read(keeps[0]).row("warnings")
         raise UserError(f"{describe(keeps[0].about)}: {problem['message']}", problem["hint"])

@@ -1,4 +1,8 @@
-"""Arguments and exit status: 0 done, 2 the user can fix it, 130 interrupted, 1 anything else."""
+"""Arguments and exit status.
+
+0 is done, 2 an error that the user can fix, 3 a failed expectation, 130 an interruption, and 1
+anything else.
+"""
 
 import atexit
 import gc
@@ -39,6 +43,9 @@ Device = Annotated[
 Trust = Annotated[
     bool,
     typer.Option("--trust-remote-code", help="Let the study's models run code that they bring."),
+]
+Robust = Annotated[
+    bool, typer.Option("--robust", help="With the usual variants, such as other seeds.")
 ]
 TemplateFolder = Annotated[
     Path | None,
@@ -100,9 +107,12 @@ def plan(
     device: Device = None,
     trust_remote_code: Trust = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every step, as JSON.")] = False,
+    robust: Robust = False,
 ) -> None:
     """Show the steps, which are cached, and the time, disk and memory needed. Loads no weights."""
-    preview = api.plan(study, out=out, device=device, trust_remote_code=trust_remote_code)
+    preview = api.plan(
+        study, out=out, device=device, trust_remote_code=trust_remote_code, robust=robust
+    )
     cli.output.tell_warnings(preview.warnings)
     (cli.output.print_plan_json if as_json else cli.output.print_plan)(preview)
 
@@ -130,6 +140,7 @@ def run(
     templates: TemplateFolder = None,
     report: Annotated[bool, typer.Option(help="Whether to write the report.")] = True,
     tables: Annotated[bool, typer.Option("--tables", help="Also print the main tables.")] = False,
+    robust: Robust = False,
 ) -> None:
     """Run what is not cached, and write the database and the report."""
     with cli.progress.ProgressBars() as progress:
@@ -144,10 +155,13 @@ def run(
             wait=wait,
             templates=templates,
             report=report,
+            robust=robust,
             progress=progress,
             warn=progress.warn,
         )
     cli.output.print_run(done, tables=tables)
+    if done.failed_expectations:
+        raise typer.Exit(3)
 
 
 @app.command()
@@ -160,6 +174,7 @@ def clean(
     force: Annotated[
         bool, typer.Option("--force", help="Also free what another study in the folder needs.")
     ] = False,
+    robust: Robust = False,
 ) -> None:
     """Free the cache that no step of the study needs. Results stay."""
     done = api.clean(
@@ -169,6 +184,7 @@ def clean(
         trust_remote_code=trust_remote_code,
         dry_run=dry_run,
         force=force,
+        robust=robust,
     )
     cli.output.print_cleaning(done, dry_run=dry_run)
 

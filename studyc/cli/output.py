@@ -66,8 +66,12 @@ def print_run(run: Run, *, tables: bool) -> None:
         [(question,)] = results.query("SELECT study ->> 'question' FROM shown_run").rows
         scores = [row["score"] for row in tasks_of(results)]
         findings = findings_of(results)
+        failed = results.query("SELECT name, error FROM variants WHERE error IS NOT NULL").rows
+        expectations = results.query("FROM expectations").records()
     for row in warnings:
         warn(*row)
+    for name, error in failed:
+        warn(f"the variant `{name}` failed", error, None)
     for part in parts:
         if isinstance(part, str):
             print(printable(part))
@@ -76,6 +80,7 @@ def print_run(run: Run, *, tables: bool) -> None:
             print_result(part[1], Format.table)
             print()
     _print_findings([question, *scores], findings)
+    _print_expectations(expectations)
     tell(
         f"Steps computed: {run.steps_computed:,}. Cached: {run.steps_cached:,}. "
         f"Models loaded: {run.models_loaded}."
@@ -106,6 +111,19 @@ def _print_findings(opening: list[str | None], findings: list[Finding]) -> None:
         print(f"The report has {counted(rest, 'more finding')}.\n")
 
 
+def _print_expectations(expectations: list[Row]) -> None:
+    for row in (row for row in expectations if not row["holds"]):
+        observed = f" ({row['observed']})" if row["observed"] else ""
+        print(printable(f"The expectation “{row['name']}” fails: {row['reason']}{observed}."))
+    if expectations:
+        n_held, n_late = (
+            sum(r[key] == value for r in expectations)
+            for key, value in (("holds", True), ("in_advance", False))
+        )
+        late = f" Stated after its result: {n_late:,}." * bool(n_late)
+        print(f"Expectations that hold: {n_held:,} of {len(expectations):,}.{late}\n")
+
+
 def tell_warnings(warnings: Sequence[Diagnostic], *, every: bool = False) -> None:
     """Those that differ only in their names and numbers are told once, with a count of the rest."""
     groups: dict[object, list[Diagnostic]] = defaultdict(list)
@@ -130,11 +148,12 @@ def print_plan_json(preview: Preview) -> None:
     steps = [
         {"kind": s.step.kind, "device": s.step.device, "cached": s.cached, "why": s.why}
         | {"size": s.step.size, **s.step.about}
+        | ({"variant": s.step.variant} if s.step.variant else {})
         for s in preview.steps
     ]
     summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
     summary["bytes"] = asdict(preview.footprint) | {"model": preview.model_bytes}
-    summary |= {"units": preview.units, "seconds": preview.seconds}
+    summary |= {"units": preview.units, "seconds": preview.seconds, "variants": preview.variants}
     print(json.dumps(summary | {"tokens": preview.tokens, "steps": steps}, indent=2))
 
 
@@ -164,10 +183,18 @@ def print_plan(preview: Preview) -> None:
             status.why or "cached",
         )
         for status in preview.steps
+        if not status.step.variant
     )
     print()
     rows = [(*group[:3], count, *group[3:]) for group, count in groups.items()]
     _print_table(["step", "of", "device", "count", "size of each", "state"], rows)
+    if preview.variants:
+        print()
+        costs = (
+            (v["name"], v["steps"], v["error"] or (v["seconds"] and _in_time(v["seconds"])) or None)
+            for v in preview.variants
+        )
+        _print_table(["variant", "further steps", "about"], costs)
     need = preview.footprint
     print(f"\nDisk: {in_bytes(need.disk_least)} to {in_bytes(need.disk_most)} more.", end=" ")
     more = f", and {in_bytes(preview.model_bytes)} for a model" if preview.model_bytes else ""

@@ -49,6 +49,7 @@ class Plan:
 class Draft:
     """A plan under construction. Asking twice for one step gives the same object."""
 
+    variant: str = ""
     steps: dict[Hashable, Step] = field(default_factory=dict)
     outputs: list[tuple[Labels, Step]] = field(default_factory=list)
     tables: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
@@ -60,7 +61,7 @@ class Draft:
         It is known by `kind` and `about` alone, so each point of a sweep needs a label of its own.
         """
         if (identity := (kind, *about.items())) not in self.steps:
-            self.steps[identity] = kind(about=about, **fields)
+            self.steps[identity] = kind(about=about, variant=self.variant, **fields)
         return cast(S, self.steps[identity])
 
     def share(self, kind: type[S], about: Labels, fields: Callable[[], dict[str, Any]]) -> S:

@@ -123,13 +123,15 @@ class Step(_Record):
     about: Mapping[str, str | int] = field(compare=False)
     """Names the step for people. Names change no result."""
     size: str = field(compare=False, default="")
+    variant: str = field(compare=False, default="")
+    """The name of the study's variant that it is for. It is empty for the study as written."""
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
     @property
     def name(self) -> str:
-        return f"{self.kind} {describe(self.about)}"
+        return f"{self.kind} {describe(self.about, self.variant)}"
 
     @property
     def model(self) -> "Weights | None":
@@ -183,10 +185,11 @@ def keyed_fields(value: Any) -> dict[str, Any]:
     return {f.name: getattr(value, f.name) for f in fields(value) if f.compare}
 
 
-def describe(about: Mapping[str, str | int]) -> str:
+def describe(about: Mapping[str, str | int], variant: str = "") -> str:
     defaults = {"prompt": "default", "read_at": "last", "site": "residual"}
     shown = {key: value for key, value in about.items() if defaults.get(key) != value}
-    return " · ".join(f"layer {v}" if key == "layer" else str(v) for key, v in shown.items())
+    names = " · ".join(f"layer {v}" if key == "layer" else str(v) for key, v in shown.items())
+    return f"{names} [{variant}]" if variant else names
 
 
 def warning(message: str, hint: str | None = None) -> Row:

@@ -52,6 +52,16 @@ def key_of(recipe: Recipe) -> str:
     return sha256(json.dumps(recipe))
 
 
+def first_of_their_kind(steps: Sequence[Step]) -> set[Step]:
+    """Those that no earlier step is sure to equal. Each must come after its inputs."""
+    stand_ins: dict[Step, str] = {}
+    firsts: dict[str, Step] = {}
+    for step in steps:
+        stand_ins[step] = key_of(recipe_of(step, stand_ins.__getitem__))
+        firsts.setdefault(stand_ins[step], step)
+    return set(firsts.values())
+
+
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
     """The names of the innermost fields that differ."""
     for name in new | old:

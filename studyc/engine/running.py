@@ -56,6 +56,11 @@ class Runner:
                 self._index.save_recipes()
         return _joined(self._failures) if self._failures else None
 
+    @property
+    def failed(self) -> dict[Step, Failure]:
+        """The steps that failed themselves, and not for lack of an input."""
+        return {step: error for job, error in self._failures for step in job.missing}
+
     def _dispatch(self) -> None:
         while True:
             while ready := self._schedule.newly_ready():

@@ -45,6 +45,7 @@ def plan_intervention(name: str, spec: SweepKeys, planner: Planner) -> None:
     options = {
         "searches": tuple(sweep.search() for sweep in sweeps),
         "most_listed": None if spec.by_example else 0 if is_asked else _LISTED_UNASKED,
+        "as_written": planner.as_written.get(name),
         "size": f"sweeps: {len(sweeps):,}",
     }
     effects = planner.draft.share(Effects, {"intervention": name}, options.copy)

@@ -1,5 +1,6 @@
 """Patches, ablations, and the base of a plugin's own intervention."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -9,8 +10,10 @@ from studyc.planning.checking import CheckedStudy
 from studyc.planning.planner import Planner, ReadPoint
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import Invalid
+from studyc.spec.measures import another_measure
 from studyc.spec.references import check_known
 from studyc.spec.study import Study
+from studyc.spec.variants import Choice, Variant
 from studyc.steps.site_scores import SiteScores
 
 from . import checks, planning
@@ -47,6 +50,15 @@ class SiteIntervention(SweepKeys):
                 hint = f"its layers are 0 to {checkpoint.n_layers - 1}"
                 findings.error(at, f"`{model}` has no layer {member.layer}", hint)
         checks.check_model(self, name, model, checkpoint, checked)
+
+    def usual_variants(self, name: str, study: Study) -> Iterator[Variant]:
+        tasks = [task for _, task in self.covered(study)]
+        if len(measures := {self.measures(study, task) for task in tasks}) == 1:
+            [(measure, *more)] = measures
+            if not more and (
+                other := another_measure(measure, map(study.tasks.__getitem__, tasks))
+            ):
+                yield Variant.of(("interventions", name, "measure"), other)
 
     def plan(self, name: str, planner: Planner) -> None:
         planning.plan_intervention(name, self, planner)
@@ -92,6 +104,15 @@ class PatchIntervention(SiteIntervention):
     def source_model(self) -> str | None:
         return self.from_model
 
+    @property
+    def effect_sign(self) -> int:
+        return -1 if self.restore else 1
+
+    def usual_variants(self, name: str, study: Study) -> Iterator[Variant]:
+        if self.from_model is None:
+            yield Variant.of(("interventions", name, "restore"), not self.restore)
+        yield from super().usual_variants(name, study)
+
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         at = ("interventions", name, "from_model")
         if self.from_model is not None:
@@ -124,6 +145,13 @@ class AblateIntervention(SiteIntervention):
     @property
     def source_prompts(self) -> str | None:
         return self.counterfactual
+
+    def usual_variants(self, name: str, study: Study) -> Iterator[Variant]:
+        at = ("interventions", name)
+        for other in (kind for kind in ("mean", "resample", "zero") if kind != self.replacement):
+            no_source = [Choice((*at, "from"), None)] * (other == "zero")
+            yield Variant.of((*at, "with"), other, *no_source)
+        yield from super().usual_variants(name, study)
 
     def check_keys(self, name: str, study: Study, findings: Findings) -> None:
         super().check_keys(name, study, findings)

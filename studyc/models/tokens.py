@@ -179,6 +179,14 @@ class Tokenizer:
         return (tokens, spaced) if len(tokens) == 1 else (spaced, ())
 
     @property
+    def adds_start_token(self) -> bool:
+        return bool(self._start)
+
+    @property
+    def has_start_token(self) -> bool:
+        return self.adds_start_token or self._inner.bos_token_id is not None
+
+    @property
     def end_token(self) -> int | None:
         token: int | None = self._inner.eos_token_id
         return token

@@ -16,16 +16,14 @@ from studyc.planning.planner import Planner
 from studyc.spec.analyses import Analysis, Probe
 from studyc.spec.thresholds import Thresholds
 from studyc.steps.example_tokens import ListTokens
-from studyc.steps.judging import Judge
+from studyc.steps.judging import Claims, Judge
 from studyc.steps.selection import Keep
 from studyc.steps.synthetic import RandomCode
 
 
 def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
     planner = Planner(checked, models)
-    for name, analysis in checked.study.analyses:
-        analysis.plan(name, planner)
-        _plan_findings(name, analysis, planner)
+    plan_analyses(planner)
     for compare in filter(None, (plugin.comparisons for plugin in plugins())):
         compare(planner)
     if not checked.study.analyses:  # then it asks only how well the models answer
@@ -48,6 +46,12 @@ def build_plan(checked: CheckedStudy, models: list[ResolvedModel]) -> Plan:
     return draft.freeze()
 
 
+def plan_analyses(planner: Planner) -> None:
+    for name, analysis in planner.study.analyses:
+        analysis.plan(name, planner)
+        _plan_findings(name, analysis, planner)
+
+
 def _plan_findings(name: str, analysis: Analysis, planner: Planner) -> None:
     sources = tuple(planner.evidence)
     planner.evidence = []
@@ -59,7 +63,7 @@ def _plan_findings(name: str, analysis: Analysis, planner: Planner) -> None:
             for model in planner.models
             if isinstance(model.origin, Weights) and model.origin.dtype != "float32"
         }
-        fields = {"analysis": name, "type": analysis.type, "sources": sources, "dtypes": dtypes}
+        fields = {"claims": Claims(name, analysis.type, sources, dtypes)}
         planner.draft.share(Judge, about, fields.copy)
 
 

@@ -1,7 +1,7 @@
 """Everything that can be known about a study without a model or a network."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ from studyc.data.prompts import Answer
 from studyc.data.streams import Stream
 from studyc.errors import UserError, listing
 from studyc.models.stored import checked_shapes
-from studyc.spec.diagnostics import Findings
-from studyc.spec.loading import StudyFile, load_study
+from studyc.spec.diagnostics import Findings, StudyError
+from studyc.spec.loading import StudyFile, load_study, load_variant
 from studyc.spec.study import Study
 
 
@@ -21,6 +21,8 @@ class CheckedStudy:
     datasets: dict[str, Dataset]
     streams: dict[str, Stream[Any]]
     """The tasks that have no dataset."""
+    variants: Mapping[str, "CheckedStudy"] = field(default_factory=dict)
+    """Those of its `vary`, by name."""
 
     @property
     def study(self) -> Study:
@@ -61,6 +63,21 @@ def check_study(source: Path | Mapping[str, Any], *, download: bool = True) -> C
     Without `download`, a task whose file is not at hand has no dataset.
     """
     file = load_study(source)
+    checked = check_file(file, download=download)
+    if file.study.expect:
+        _check_expectations(file)
+    variants = {}
+    for variant in file.variants:
+        try:
+            variants[variant.name] = check_file(load_variant(file, variant), download=download)
+        except StudyError as error:
+            for each in (each for each in error.diagnostics if each.severity == "error"):
+                file.findings.error(variant.at, f"with `{variant.name}`, {each.message}", each.hint)
+    file.findings.raise_errors()
+    return replace(checked, variants=variants)
+
+
+def check_file(file: StudyFile, *, download: bool) -> CheckedStudy:
     study = file.study
     findings = file.findings
     datasets = {}
@@ -97,6 +114,16 @@ def check_study(source: Path | Mapping[str, Any], *, download: bool = True) -> C
         analysis.check_examples(name, checked)
     findings.raise_errors()
     return checked
+
+
+def _check_expectations(file: StudyFile) -> None:
+    from studyc.results.database import empty_results  # which imports DuckDB
+    from studyc.results.expectations import check_expectation
+
+    with empty_results() as results:
+        for name, query in file.study.expect.items():
+            with file.findings.reporting(("expect", name)):
+                check_expectation(results, query)
 
 
 def _check_stored(

@@ -30,6 +30,8 @@ def estimate_seconds(
     steps: Sequence[Step],
     tokens: Mapping[Step, Artifact],
     device: str,
+    *,
+    with_start: bool = True,
 ) -> float | None:
     """Of `steps` in one process, as if every example were kept. None without every model."""
     if not all(model.reachable for model in models):
@@ -61,7 +63,7 @@ def estimate_seconds(
             shared[step.batch] = max(shared[step.batch], seconds(work.shared, step.model))
     loaded = sum(count_parameters(w.checkpoint).total for w in {step.model for step in steps} if w)
     fixed = (_START_AND_REPORT if steps else _CACHED_RUN) + loaded / _LOADED_IN_A_SECOND
-    return slowness * fixed + unshared + sum(shared.values())
+    return with_start * slowness * fixed + unshared + sum(shared.values())
 
 
 def _tokens_run(examples: Sequence[Encoded]) -> int:

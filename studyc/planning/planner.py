@@ -107,12 +107,20 @@ def variant_label(variant: Mapping[str, int]) -> Labels:
 
 
 class Planner:
-    def __init__(self, checked: CheckedStudy, models: list[ResolvedModel]) -> None:
+    def __init__(
+        self,
+        checked: CheckedStudy,
+        models: list[ResolvedModel],
+        variant: str = "",
+        as_written: Mapping[str, Step] | None = None,
+    ) -> None:
+        self.as_written = as_written or {}
+        """In a variant: by analysis, the step that has the findings of the study as written."""
         self.study = checked.study
         self.datasets = checked.datasets
         self.streams = checked.streams
         self.models = models
-        self.draft = Draft()
+        self.draft = Draft(variant)
         self.view = cache(self._view)  # cells share a view by identity
         self.feeds = Feeds(self)
         self.outputs = Outputs(self)

@@ -10,6 +10,7 @@ from studyc.core.registry import Plugin, by_name, plugins
 from studyc.errors import UserError, listing, suggest
 from studyc.reporting.figure import Figure
 from studyc.reporting.finding_figure import finding
+from studyc.reporting.specification_curve import specification_curve
 from studyc.results.queries import Result, Results, parameters_of
 
 
@@ -21,7 +22,9 @@ def figures() -> dict[str, Figure]:
         for name, each in names.items()
         if isinstance(each, Figure)
     )
-    return by_name([("finding", finding), *of_plugins])
+    return by_name(
+        [("finding", finding), ("specification_curve", specification_curve), *of_plugins]
+    )
 
 
 def defined(name: str) -> list[Any]:

@@ -22,6 +22,7 @@ from studyc.reporting.phrases import (
     sentence,
     subject,
 )
+from studyc.reporting.robustness import Survival
 from studyc.reporting.tables import shown
 from studyc.results.queries import Results
 from studyc.stats.verdicts import PREREQUISITES, WITH_DROPPED
@@ -142,6 +143,7 @@ def plugins_with_results(results: Results) -> list[Plugin]:
 
 def findings_of(results: Results) -> list[Finding]:
     rows = results.query(_ROWS).records()
+    survival = Survival(results)
     findings, descriptions = list[Finding](), list[Finding]()
     for plugin in plugins_with_results(results):
         types = {kind.key for kind in (*plugin.probes, *plugin.interventions)}
@@ -150,14 +152,16 @@ def findings_of(results: Results) -> list[Finding]:
             alike = (each for each in (plugin, *plugins()) if each.main_table == plugin.main_table)
             wording = next((each.wording for each in alike if each.wording), None)
             said = findings if any(row["verdict"] for row in its_rows) else descriptions
-            said += _of_analyses(its_rows, wording(results) if wording else None)
+            said += _of_analyses(its_rows, wording(results) if wording else None, survival)
         findings += plugin.findings(results) if plugin.findings else ()
         rows = [row for row in rows if row["type"] not in types]
-    findings += _of_analyses(rows, None)  # of a plugin that this reader lacks
+    findings += _of_analyses(rows, None, survival)  # of a plugin that this reader lacks
     return findings + descriptions
 
 
-def _of_analyses(rows: list[Row], word: Callable[[Row], Wording] | None) -> Iterator[Finding]:
+def _of_analyses(
+    rows: list[Row], word: Callable[[Row], Wording] | None, survival: Survival
+) -> Iterator[Finding]:
     analyses: dict[str, dict[tuple[str, ...], list[Worded]]] = {}
     for row in rows:
         key = tuple(row[name] for name in (*_SUBJECT, "qualifier"))
@@ -172,7 +176,7 @@ def _of_analyses(rows: list[Row], word: Callable[[Row], Wording] | None) -> Iter
             )
         # What could not be measured at all has nothing to show, and comes last.
         groups.sort(key=lambda group: all(row["estimate"] is None for row, _ in group))
-        yield from map(_finding, groups)
+        yield from (_finding(group, survival) for group in groups)
 
 
 def _count(analysis: str, subjects: list[list[Worded]]) -> Finding:
@@ -188,7 +192,7 @@ def _count(analysis: str, subjects: list[list[Worded]]) -> Finding:
     return Finding(name, f"In all, {in_words(counts)}.", "unclear", (), caution)
 
 
-def _finding(worded: list[Worded]) -> Finding:
+def _finding(worded: list[Worded], survival: Survival) -> Finding:
     verdicts = {row["claim"]: row["verdict"] for row, _ in worded}
     # A claim that rests on one without a yes would add nothing.
     said = [
@@ -210,6 +214,8 @@ def _finding(worded: list[Worded]) -> Finding:
     others += [w.numbers for _, w in described if w.numbers]
     if outcome != "yes" and (premises := [each for each in tested if each not in asked]):
         others += _answers(premises, is_first=False)
+    for row, wording in leading if asked else ():
+        others += survival.sentences(row, f"That {_claim(row, wording)}" if asked[1:] else "It")
     evidence = list(_evidence([*tested, *described]))
     evidence += _reasons([each for each in tested if each not in leading])
     evidence += [detail for _, wording in said for detail in wording.details]
@@ -304,6 +310,8 @@ def _units(row: Row) -> str:
 
 def _claim(row: Row, wording: Wording) -> str:
     usual = _CLAIMS.get(row["claim"])
+    if row["claim"] == "transfers" and not row["test_task"]:
+        usual = "it transfers to the model {qualifier}"
     return wording.claim or (usual.format_map(row) if usual else f"“{row['claim']}” holds")
 
 

@@ -52,6 +52,11 @@ def _verdicts(results: Results) -> Iterator[str]:
             "wrongly answered examples put back. Where validation did not choose the site, we "
             "corrected for the sites tried."
         )
+    if names := [name for (name,) in results.query("SELECT name FROM variants").rows]:
+        yield (
+            f"We repeated the study in {counted(len(names), 'variant')} ({'; '.join(names)}), and "
+            "judged each finding again at the place that it was found."
+        )
     if "beats_text" in claims:
         yield (
             "Text baselines were linear models of the words and their pairs, of the token that was "

@@ -9,7 +9,7 @@ from studyc.reporting.tables import shown
 
 _MEASURES = {"r2": "R²", "uuas": "share of the trees' edges that are found", "kl": "KL divergence"}
 _MEASURES |= {"log_probability": "log-probability", "z_score": "z-score"}
-_MEASURES |= {"false_positive_rate": "false-positive rate"}
+_MEASURES |= {"false_positive_rate": "false-positive rate", "cka": "CKA"}
 _SHARES = (
     "accuracy",
     "balanced_accuracy",

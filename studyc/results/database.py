@@ -64,6 +64,24 @@ def record_run(folder: Path, run: Row, tables: Iterable[Rows] = ()) -> int:
     return int(run_id)
 
 
+def add_to_run(folder: Path, run_id: int, table: str, rows: list[Row]) -> None:
+    """For what can be known only once the run is recorded."""
+    with (
+        connect(folder / FILE_NAME, read_only=False) as connection,
+        writing_to(folder, *WRITE_ERRORS),
+    ):
+        _insert(connection, f"history.{table}", [({"run_id": run_id}, rows)])
+
+
+@contextmanager
+def empty_results() -> Iterator[Results]:
+    """Of a run that has no rows, on which a query can be tried."""
+    with TemporaryDirectory(prefix="studyc-") as folder:
+        record_run(Path(folder), {"status": "completed"})
+        with open_results(Path(folder)) as results:
+            yield results
+
+
 @contextmanager
 def open_results(folder: Path) -> Iterator[Results]:
     if not (folder / FILE_NAME).is_file():

@@ -81,6 +81,66 @@ CREATE TABLE history.findings (
     pool VARCHAR -- How a probe of every token pools their scores.
 );
 
+-- The variants of the study that `vary` and `--robust` ask for.
+CREATE TABLE history.variants (
+    run_id INTEGER,
+    variant INTEGER, -- Its number, from 1.
+    key VARCHAR, -- The keys that it changes, with commas between them.
+    value VARCHAR, -- Their values.
+    name VARCHAR, -- Each key with its value.
+    choices VARCHAR[], -- The same as a list.
+    is_stated BOOLEAN, -- Whether it is of `vary`, and not of `--robust`.
+    error VARCHAR -- Why some or all of its results are missing.
+);
+
+-- Each finding in each variant. A yes or a description is judged at the place that the study found, and any other at the variant's own best.
+CREATE TABLE history.robustness (
+    run_id INTEGER,
+    finding VARCHAR, -- As in findings.
+    variant INTEGER, -- As in variants.
+    key VARCHAR, -- As in variants.
+    value VARCHAR, -- As in variants.
+    verdict VARCHAR, -- The variant's verdict there.
+    estimate DOUBLE, -- Its estimate there.
+    low DOUBLE, -- The lower end of its 95% interval over units.
+    high DOUBLE, -- The upper end.
+    agrees BOOLEAN, -- A yes stays a yes of the same sign, or vanishes in an untrained twin; any other verdict becomes no yes. NULL where the variant says nothing of the finding.
+    measure VARCHAR, -- What the estimate is of.
+    reason VARCHAR, -- Why the variant does not show the same claim.
+    is_control BOOLEAN, -- Whether the variant is the untrained twin of the finding's model.
+    is_affected BOOLEAN, -- Whether the variant changes any of the finding's evidence.
+    is_at_place BOOLEAN, -- Whether the verdict is at the study's place. The variant may lack that place.
+    moved BOOLEAN, -- Whether the variant's own best place is another.
+    own_verdict VARCHAR, -- The verdict that the variant gives as a study of its own.
+    own_estimate DOUBLE, -- The estimate of that finding.
+    own_layer INTEGER, -- Its layer.
+    own_site VARCHAR, -- Its site.
+    own_position VARCHAR -- Its position.
+);
+
+-- Up to 1,000 significant sites of each sweep with a yes, or edges of its circuit, in each variant that affects it and is no control.
+CREATE TABLE history.robust_sites (
+    run_id INTEGER,
+    finding VARCHAR, -- As in findings.
+    variant INTEGER, -- As in variants.
+    layer INTEGER, -- NULL for an edge.
+    site VARCHAR, -- A site, or an edge's source and target.
+    position VARCHAR, -- Where in the prompt.
+    written_estimate DOUBLE, -- Its effect or score in the study as written.
+    holds BOOLEAN -- Whether it is significant in the variant too, with the same sign.
+);
+
+-- What the study's `expect` says of its results.
+CREATE TABLE history.expectations (
+    run_id INTEGER,
+    name VARCHAR, -- Its key under `expect`.
+    holds BOOLEAN, -- Whether the query gives rows, and its first column is true in all.
+    in_advance BOOLEAN, -- Whether the query was in the study when its result was first computed in this folder.
+    observed VARCHAR, -- The query's other columns, as text.
+    reason VARCHAR, -- Why it does not hold.
+    query VARCHAR -- The query.
+);
+
 -- The models, resolved.
 CREATE TABLE history.models (
     run_id INTEGER,

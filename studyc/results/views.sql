@@ -41,6 +41,21 @@ CREATE MACRO site_name(layer, site) AS CASE
     ELSE site || ' of layer ' || layer
 END;
 
+-- In how many variants each significant site of a sweep, or edge of a circuit, stays so.
+CREATE VIEW surviving_sites AS
+SELECT
+    finding, -- As in findings.
+    layer, -- As in robust_sites.
+    site, -- As in robust_sites.
+    position, -- As in robust_sites.
+    written_estimate AS estimate, -- Its effect or score in the study as written.
+    count(*) AS n_variants, -- Those that affect the finding, without the untrained twin.
+    count(*) FILTER (holds) AS n_holding, -- Those in which it is significant, with the same sign.
+    bool_and(holds) AS survives -- Whether that is all of them.
+FROM robust_sites
+GROUP BY finding, layer, site, position, written_estimate
+ORDER BY finding, abs(written_estimate) DESC, layer, site, position;
+
 -- A site as a study spells it, such as `layer 8` or `layer 9, head:6`.
 CREATE MACRO site_text(layer, site) AS
     CASE WHEN layer < 0 THEN site ELSE concat('layer ', layer, ', ' || nullif(site, 'residual')) END;

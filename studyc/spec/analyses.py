@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import model_validator
@@ -12,6 +12,7 @@ from studyc.errors import UserError
 from studyc.spec.concept import BINS_HINT, Concept
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import Invalid, Layers, Names, Section, Sites
+from studyc.spec.variants import Variant
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -66,6 +67,15 @@ class Analysis(Section):
 
     def site_scores(self, name: str, planner: Planner, point: ReadPoint) -> SiteScores:
         raise NotImplementedError
+
+    def usual_variants(self, name: str, study: Study) -> Iterable[Variant]:
+        """Other choices that a researcher might as well have made, which `--robust` tries."""
+        return ()
+
+    @property
+    def effect_sign(self) -> int:
+        """−1 where the same finding has effects of the other sign, as in a reversed patch."""
+        return 1
 
     def check_model(
         self, name: str, model: str, checkpoint: Checkpoint, checked: CheckedStudy

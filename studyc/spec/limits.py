@@ -40,6 +40,7 @@ NAMES = Limit(
     1000, "models, tasks, probes, interventions, or prompts and counterfactuals", "split the study"
 )
 CELLS = Limit(100_000, "cells, counting each point of a sweep", "probe fewer layers or concepts")
+VARIANTS = Limit(100, "variants", "list fewer values, or vary one key at a time")
 SWEEP = Limit(1000, "points in a probe's sweep", "list fewer widths")
 FILES = Limit(10_000, "files of a task", "join some of them")
 FILE_BYTES = Limit(500_000_000, "bytes in a task's files of examples, unpacked", _SHRINK)

@@ -1,6 +1,7 @@
 """Turns a study file into a `Study`, going on past each error to find the rest."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
@@ -22,6 +23,7 @@ from studyc.spec.references import check_references
 from studyc.spec.sizes import check_cells, check_counts
 from studyc.spec.source import QUOTE_HINT, beside, read_text, read_yaml
 from studyc.spec.study import Study
+from studyc.spec.variants import Variant, stated_variants
 
 _DEFINITIONS = {"value", "joint", "roles", "vector"}
 _STAND_INS: dict[str, Any] = {"studyc": 1, "name": "-", "models": {}, "tasks": {}, "probes": {}}
@@ -37,6 +39,8 @@ class StudyFile:
     findings: Findings
     is_saved: bool
     """False for a study that was built in Python."""
+    variants: tuple[Variant, ...] = ()
+    """Those of its `vary`."""
 
     def resolve(self, relative: str) -> Path:
         return beside(self.path, relative)
@@ -46,6 +50,15 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     is_file = isinstance(source, Path)
     path = source if isinstance(source, Path) else Path("study")
     text = read_text(source) if isinstance(source, Path) else as_yaml(source)
+    return _load(path, text, None, is_file=is_file)
+
+
+def load_variant(file: StudyFile, variant: Variant) -> StudyFile:
+    """As if the file had been edited by hand."""
+    return _load(file.path, file.text, variant, is_file=file.is_saved)
+
+
+def _load(path: Path, text: str, variant: Variant | None, *, is_file: bool) -> StudyFile:
     findings = Findings(str(path), by_line=is_file)
     budget = Budget()
     data, places = read_yaml(path, text, findings, budget)
@@ -53,6 +66,10 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
         findings.error((), "a study file is a mapping of keys", "`studyc init` writes one")
         raise StudyError(findings.diagnostics)
     findings.places.update(places)
+    if variant is not None:
+        variant.apply(data)
+        data |= {"vary": {}, "expect": {}}
+    written = deepcopy(data) if data.get("vary") else {}
 
     tasks = data.get("tasks")
     for name, task in tasks.items() if isinstance(tasks, dict) else ():
@@ -65,7 +82,8 @@ def load_study(source: Path | Mapping[str, Any]) -> StudyFile:
     check_references(study, findings, lambda relative: beside(path, relative))
     for name, analysis in study.analyses:
         analysis.check_keys(name, study, findings)
-    return StudyFile(path, text, study, findings, is_file)
+    variants = stated_variants(study.vary, written, findings)
+    return StudyFile(path, text, study, findings, is_file, tuple(variants))
 
 
 def _merge_includes(
@@ -88,7 +106,7 @@ def _merge_includes(
     for name, concept in stated.items():
         if not isinstance(concept, dict):  # a shorthand stands where its `value` would
             path = (*at, "concepts", name)
-            findings.places[(*path, "value")] = findings.places[path]
+            findings.places[(*path, "value")] = findings.places.get(path, findings.places[at])
     findings.places = places | findings.places
 
 

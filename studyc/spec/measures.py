@@ -1,5 +1,6 @@
 """What can be measured of a model's answer, and what each measure needs of a task."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
@@ -25,6 +26,13 @@ def is_built_in(measure: str) -> bool:
 
 def measures_of(stated: tuple[str, ...] | None, task: Task) -> tuple[str, ...]:
     return stated or ("logit_difference" if task.has_foils else "log_probability",)
+
+
+def another_measure(measure: str, tasks: Iterable[Task]) -> str | None:
+    """The one that a researcher might have taken in its place, if all the tasks allow it."""
+    other = {"logit_difference": "log_probability"}.get(measure, "logit_difference")
+    is_of_answer = measure in ("logit_difference", "log_probability", "probability_difference")
+    return other if is_of_answer and not any(lacking_for((other,), t) for t in tasks) else None
 
 
 def lacking_for(measures: tuple[str, ...], task: Task) -> str | None:

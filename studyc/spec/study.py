@@ -105,6 +105,23 @@ def _expression_or_classifier(value: Any) -> Any:
 _Measure = Annotated[str | Classifier, BeforeValidator(_expression_or_classifier)]
 
 
+_Grid = dict[
+    str,
+    Annotated[
+        tuple[Any, ...],
+        Field(min_length=1),
+        BeforeValidator(
+            lambda v: v if isinstance(v, list | tuple) else [v], json_schema_input_type=Any
+        ),
+    ],
+]
+
+
+def _one_grid_or_several(value: Any) -> Any:
+    kind: Any = tuple[_Grid, ...] if isinstance(value, list | tuple) else _Grid
+    return TypeAdapter(kind).validate_python(value)
+
+
 class Split(Section):
     """What trained probes hold out: shares, or counts, of the groups or of a stream's sequences."""
 
@@ -336,6 +353,10 @@ class Study(Section):
     """The interventions by name."""
     thresholds: Thresholds = Thresholds()
     """The numbers of the methods."""
+    vary: Annotated[_Grid | tuple[_Grid, ...], BeforeValidator(_one_grid_or_several)] = {}
+    """Other values for keys such as `models.gpt2.bos`, one at a time. In a list, keys cross."""
+    expect: dict[str, str] = {}
+    """SQL queries by name. Each must give rows, and its first column must be true in all."""
 
     @property
     def analyses(self) -> list[tuple[str, Analysis]]:

@@ -20,6 +20,7 @@ PREREQUISITES = dict.fromkeys(("owned", "used", "transfers", "beats_text", "dete
 """A claim is `yes` only if this other one is, where the same analysis tests both."""
 WITH_DROPPED = "these figures include the examples that `keep` dropped"
 _MOST_RECHECKED = 3
+_NOT_RECHECKED = Comparison("a test with the dropped examples", None, 1.0, True)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class Evidence:
         valued = [each for each in self.comparisons if each.value is not None]
         strongest = max(valued, key=lambda each: self.sign * (each.value or 0), default=None)
         return strongest or next(iter(self.comparisons), None)
+
+    @property
+    def lacks_recheck(self) -> bool:
+        return _NOT_RECHECKED in self.comparisons
 
     def requiring(self, *comparisons: Comparison) -> "Evidence":
         """With more tests to pass."""
@@ -152,7 +157,7 @@ def with_rechecks(places: Sequence[Evidence], recheck: Callable[[int], Evidence]
 
 def not_rechecked(place: Evidence) -> Evidence:
     """It cannot pass, but it still counts in the correction for the search."""
-    return place.requiring(Comparison("a test with the dropped examples", None, 1.0, True))
+    return place.requiring(_NOT_RECHECKED)
 
 
 def _corrected_level(places: Sequence[Evidence]) -> float:

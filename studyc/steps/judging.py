@@ -3,25 +3,42 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from studyc.core.steps import USUAL_LABELS, Artifact, Context, Inputs, Row, Step
 from studyc.stats.comparisons import is_in_nats
 from studyc.stats.effects import rounding_of
 from studyc.stats.verdicts import Evidence, Judgement, judge_claims
 
-_SUBJECT = ("model", "task", "concept", "prompt", "read_at", "setting", "through", "pool")
+SUBJECT = ("model", "task", "concept", "prompt", "read_at", "setting", "through", "pool")
 _OF_A_CLAIM = ("test_task", "qualifier")
-_PLACE = ("layer", "site", "position", "widths", "scale", "source_layer")
+PLACE = ("layer", "site", "position", "widths", "scale", "source_layer")
+_EVIDENCE, _SITES = "_evidence", "_significant"
+ASKED = "_asked_evidence"
+"""In a variant, a table of evidence at the study's own places, where a step would list none."""
 
 
-def evidence_table(evidence: Iterable[Evidence]) -> dict[str, list[Row]]:
+class SignificantSite(NamedTuple):
+    """One of the sites of a sweep, or of the edges of a circuit."""
+
+    labels: Mapping[str, Any]
+    estimate: float
+    is_shown: bool = True
+    """Whether the study reports it. If not, it only shows that another's site survives here."""
+
+
+def evidence_table(evidence: Iterable[Evidence], table: str = _EVIDENCE) -> dict[str, list[Row]]:
     """For the `tables` of a step that the plan has named in `Planner.judge`."""
-    return {"_evidence": [each.as_row() for each in evidence]}
+    return {table: [each.as_row() for each in evidence]}
+
+
+def sites_table(claim: str, sites: Iterable[SignificantSite]) -> dict[str, list[Row]]:
+    """For the same step, so that variants can say which of these survive them."""
+    return {_SITES: [{"claim": claim, "site": list(site)} for site in sites]}
 
 
 def evidence_in(artifact: Artifact) -> list[Evidence]:
-    return list(map(Evidence.of_row, artifact.tables.get("_evidence", ())))
+    return list(map(Evidence.of_row, artifact.tables.get(_EVIDENCE, ())))
 
 
 class EvidenceSource(Inputs):
@@ -29,8 +46,8 @@ class EvidenceSource(Inputs):
     labels: Mapping[str, Any]
 
 
-class Judge(Step):
-    kind = "findings"
+class Claims(Inputs):
+    """All the evidence of one analysis."""
 
     analysis: str
     type: str
@@ -38,24 +55,30 @@ class Judge(Step):
     dtypes: Mapping[str, str]
     """Of the models that ran in a half precision."""
 
-    def without(self, missing: Set[Step]) -> Step | None:
-        sources = tuple(source for source in self.sources if source.step not in missing)
-        return replace(self, sources=sources) if sources else None
-
-    def compute(self, context: Context) -> Artifact:
-        subjects: dict[tuple[Any, ...], dict[tuple[Any, ...], list[Evidence]]] = {}
+    def by_subject(
+        self, context: Context, table: str = _EVIDENCE
+    ) -> list[dict[str, list[Evidence]]]:
+        """For each subject, such as a concept in one model: each finding's places, by its id."""
+        subjects: dict[tuple[Any, ...], dict[str, list[Evidence]]] = {}
         for source in self.sources:
-            for evidence in evidence_in(context.read(source.step)):
-                labels = {**source.labels, **evidence.labels}
-                claims = subjects.setdefault(tuple(map(labels.get, _SUBJECT)), defaultdict(list))
-                key = evidence.claim, *map(labels.get, _OF_A_CLAIM)
-                claims[key].append(self._with_rounding(replace(evidence, labels=labels)))
-        rows = [
-            self._row(each)
-            for by_claim in subjects.values()
-            for each in judge_claims(by_claim.values())
-        ]
-        return Artifact(tables={"findings": rows})
+            artifact = context.read(source.step)
+            # Two perfect scores on different examples have the same evidence, but other arrays.
+            origin = {"digest": context.digest(source.step)} if artifact.arrays else {}
+            for evidence in map(Evidence.of_row, artifact.tables.get(table, ())):
+                labels = {**source.labels, **evidence.labels, **origin}
+                claims = subjects.setdefault(tuple(map(labels.get, SUBJECT)), defaultdict(list))
+                labelled = self._with_rounding(replace(evidence, labels=labels))
+                claims[self.id_of(evidence.claim, labels)].append(labelled)
+        return list(subjects.values())
+
+    def significant_sites(self, context: Context) -> dict[str, list[SignificantSite]]:
+        """By the id of the finding that their sweep makes."""
+        sites = defaultdict(list)
+        for source in self.sources:
+            for row in context.read(source.step).tables.get(_SITES, ()):
+                site = SignificantSite(*row["site"])
+                sites[self.id_of(row["claim"], {**source.labels, **site.labels})].append(site)
+        return sites
 
     def _with_rounding(self, evidence: Evidence) -> Evidence:
         if not is_in_nats(evidence.measure) or evidence.estimate is None:
@@ -65,14 +88,14 @@ class Judge(Step):
             return evidence
         return replace(evidence, doubt=evidence.doubt or f"it is within the rounding of {dtype}")
 
-    def _row(self, judgement: Judgement) -> Row:
+    def row_of(self, judgement: Judgement) -> Row:
         evidence = judgement.evidence
         labels = judgement.evidence.labels
         baseline = evidence.baseline
-        row = {key: labels.get(key) for key in (*_SUBJECT, *_OF_A_CLAIM, *_PLACE)}
+        row = {key: labels.get(key) for key in (*SUBJECT, *_OF_A_CLAIM, *PLACE)}
         row |= dict(zip(("estimate", "low", "high"), evidence.estimate or (), strict=False))
         return row | {
-            "finding": self._id(evidence.claim, labels),
+            "finding": self.id_of(evidence.claim, labels),
             "analysis": self.analysis,
             "type": self.type,
             "claim": evidence.claim,
@@ -88,11 +111,26 @@ class Judge(Step):
             "best_cell": labels.get("cell"),
         }
 
-    def _id(self, claim: str, labels: Mapping[str, Any]) -> str:
-        names = [self.analysis, *filter(None, map(labels.get, _SUBJECT[:3])), claim]
+    def id_of(self, claim: str, labels: Mapping[str, Any]) -> str:
+        names = [self.analysis, *filter(None, map(labels.get, SUBJECT[:3])), claim]
         names += [
             f"{key}={labels[key]}"
-            for key in (*_SUBJECT[3:], *_OF_A_CLAIM)
+            for key in (*SUBJECT[3:], *_OF_A_CLAIM)
             if labels.get(key) not in (None, *USUAL_LABELS.get(key, ()))
         ]
         return "/".join(name.replace("%", "%25").replace("/", "%2F") for name in names)
+
+
+class Judge(Step):
+    kind = "findings"
+
+    claims: Claims
+
+    def without(self, missing: Set[Step]) -> Step | None:
+        sources = tuple(source for source in self.claims.sources if source.step not in missing)
+        return replace(self, claims=replace(self.claims, sources=sources)) if sources else None
+
+    def compute(self, context: Context) -> Artifact:
+        judged = (judge_claims(claims.values()) for claims in self.claims.by_subject(context))
+        rows = [self.claims.row_of(judgement) for subject in judged for judgement in subject]
+        return Artifact(tables={"findings": rows})

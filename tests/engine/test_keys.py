@@ -85,6 +85,8 @@ EDITS = [
     ("CircuitIntervention.part", CIRCUIT + "part", "all", "circuit_pairs"),
     ("CircuitIntervention.where", CIRCUIT + "where", "u > 0", "circuit_pairs"),
     ("CircuitIntervention.examples", CIRCUIT + "examples", 5, "circuit_pairs"),
+    ("SimilarityProbe.examples", "probes.alike.examples", 9, "similarity"),
+    ("LinearProbe.test_on_models", "probes.chat.test_on_models", ["copy"], "model_transfer"),
     ("Task.chat", READ + "chat", True, "tokenize"),
     ("Task.system", CHAT + "system", "Be brief.", "tokenize"),
     ("Task.chat_options", CHAT + "chat_options", {"date": "2024-07-26"}, "tokenize"),
@@ -470,6 +472,12 @@ def world(tmp_path_factory, built_model):
     study["tasks"]["drawn"] = {"examples": drawn, "prompt": "{tokens}"}
     study["models"]["drawer"] = {"source": "model", "layers": [0], "tasks": ["drawn"]}
     study["probes"]["looks"] = {"type": "attention", "tasks": ["drawn"]}
+    study["probes"]["alike"] = {
+        "type": "similarity",
+        "tasks": ["drawn"],
+        "sites": ["mlp", "residual"],
+    }
+    study["models"]["copy"] = {"source": "model", "layers": [0], "tasks": ["chat"]}
     watched = {"examples": {"grid": {"a": "20..39"}}, "prompt": "{a}", "read_at": "each"}
     study["tasks"]["watched"] = watched | {"concepts": {"odd": "a % 2"}}
     study["models"]["watcher"] = {"source": "model", "layers": [0], "tasks": ["watched"]}
@@ -604,4 +612,6 @@ def test_every_field_is_changed():
         "sha256",
         "lists",
         "release",
+        "vary",
+        "expect",
     }

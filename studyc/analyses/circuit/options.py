@@ -1,5 +1,6 @@
 """The keys of a `circuit`, what `check` says of them, and its steps."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,9 +16,10 @@ from studyc.spec.analyses import Covering, Intervention
 from studyc.spec.diagnostics import Findings
 from studyc.spec.fields import ExpressionText, Invalid, Several, one_or_more
 from studyc.spec.limits import Limit
-from studyc.spec.measures import is_built_in, lacking_for, measures_of
+from studyc.spec.measures import another_measure, is_built_in, lacking_for, measures_of
 from studyc.spec.references import check_coverage, check_field_in, check_in_prompt
 from studyc.spec.study import Study
+from studyc.spec.variants import Choice, Variant
 
 from .methods.faithfulness import MIB_SHARES
 from .steps.pairs import CircuitPairs, MeasuredPairs
@@ -127,6 +129,15 @@ class CircuitIntervention(Intervention, Covering):
         else:
             with findings.reporting(at):
                 EDGES.check(graph_of(checkpoint).n_edges, f"`{model}`")
+
+    def usual_variants(self, name: str, study: Study) -> Iterator[Variant]:
+        at = ("interventions", name)
+        method = "eap" if self.method == "eap_ig" else "eap_ig"
+        yield Variant.of((*at, "method"), method, Choice((*at, "steps"), None))
+        tasks = [task for _, task in self.covered(study)]
+        measure = self._measure(study, tasks[0])
+        if other := another_measure(measure, map(study.tasks.__getitem__, tasks)):
+            yield Variant.of((*at, "measure"), other)
 
     def plan(self, name: str, planner: Planner) -> None:
         for model, task in self.covered(planner.study):

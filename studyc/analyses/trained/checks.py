@@ -1,5 +1,6 @@
 """What `check` says against a trained probe's split, or its transfer to another task."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,16 @@ def check_keys(probe: TrainedKeys, at: KeyPath, study: Study, findings: Findings
         for index, other in enumerate(probe.test_on):
             if other in study.tasks and not findings.is_damaged(("tasks",)):
                 _check_transfer(study, probe, other, (*at, "test_on", index), findings)
+    check_known(
+        probe.test_on_models,
+        findings.names_under(("models",)),
+        "model",
+        (*at, "test_on_models"),
+        findings,
+    )
     if not findings.is_damaged(("tasks",)):
         _check_pool(probe, at, study, findings)
+        _check_other_models(probe, (*at, "test_on_models"), study, findings)
     needs = {
         "fit": probe.solver == "logistic",
         "control": probe.control_by,
@@ -44,6 +53,19 @@ def check_keys(probe: TrainedKeys, at: KeyPath, study: Study, findings: Findings
         if source := study.tasks[task].examples.stream:
             message = f"{source.noun} have too many positions to list"
             findings.error((*at, "predictions"), message, "`role_scores` has each role's accuracy")
+
+
+def _check_other_models(probe: TrainedKeys, at: KeyPath, study: Study, findings: Findings) -> None:
+    others = [name for name in probe.test_on_models if name in study.models]
+    for other, (_, name) in product(others, study.pairs_of(probe)):
+        task = study.tasks[name]
+        if name not in study.tasks_of(other):
+            findings.error(at, f"`{other}` does not run `{name}`", "add it to that model's `tasks`")
+        elif task.examples.stream or any(map(is_each, task.read_at)):
+            message = (
+                f"`{name}` is read at every token, and only one vector can be tested elsewhere"
+            )
+            findings.error(at, message, "keep it out with `tasks`")
 
 
 def check_examples(probe: TrainedKeys, at: KeyPath, checked: CheckedStudy) -> None:

@@ -58,6 +58,8 @@ class TrainedKeys(Probe):
 
     test_on: Names = ()
     """Other tasks on which to score it, by their concept of the same name."""
+    test_on_models: Names = ()
+    """Other models on whose activations to score it: at the same site, on the same test part."""
     bias: bool | None = None
     """Whether it has an intercept. By default only for a concept without `roles`."""
     standardize: bool | None = None

@@ -17,6 +17,7 @@ from studyc.steps.documents import Documents
 
 from .comparing import plan_differences
 from .options import TprKeys, TrainedKeys
+from .other_models import plan_other_models
 from .steps.differences import Scored
 from .steps.inspection import Compare, Embeddings
 from .steps.predictions import Predictions
@@ -37,6 +38,7 @@ def plan_probe(name: str, probe: TrainedKeys, planner: Planner) -> None:
                 row = {"cell": cell.number, "type": probe.type, **widths, **target.pool_label}
                 number = planner.draft.number("trained_probes", "trained_probe", row)
                 _plan_scores(target, cell, widths, {"trained_probe": number})
+                plan_other_models(target, cell, widths, {"trained_probe": number})
                 if widths:
                     _plan_inspection(target, cell.site, widths, {"trained_probe": number})
     for about, fits in _rivals(planner, planner.draft.outputs[first_output:]):

@@ -313,3 +313,17 @@ CREATE TABLE history.parses (
     is_true BOOLEAN, -- Whether the treebank has it.
     is_predicted BOOLEAN -- Whether the probe's minimum spanning tree has it.
 );
+
+-- A trained probe's score on each model of `test_on_models`, on the test units that training has not seen.
+CREATE TABLE history.model_transfers (
+    run_id INTEGER,
+    trained_probe INTEGER,
+    test_model VARCHAR, -- The model whose activations it is given.
+    measure VARCHAR, -- What the score is, as in findings.
+    score DOUBLE, -- On the test examples that this model keeps.
+    low DOUBLE, -- The lower end of its 95% interval over units.
+    high DOUBLE, -- The upper end.
+    baseline DOUBLE, -- The score of the strongest baseline.
+    n_units INTEGER, -- The independent units that were scored.
+    reason VARCHAR -- Why there is no score.
+);

@@ -13,7 +13,7 @@ from studyc.core.steps import Artifact, Context, Row, Step
 from studyc.stats.effects import effect_evidence
 from studyc.stats.verdicts import Evidence
 from studyc.steps.held_out import HeldOut, Mask, UnseenExamples
-from studyc.steps.judging import evidence_table
+from studyc.steps.judging import ASKED, SignificantSite, evidence_table, sites_table
 
 from .effects import Effects
 from .grid import Grid
@@ -80,7 +80,8 @@ class Leading(Step):
             for row in context.read(self.effects).tables["_headlines"]
             if row["search"] == self.search and row["is_leader"]
         ]
-        return Artifact(tables={"_largest": places})
+        distinct = {(place["trial"], place["position"]): place for place in places}
+        return Artifact(tables={"_largest": list(distinct.values())})
 
 
 class Confirm(Step):
@@ -94,18 +95,26 @@ class Confirm(Step):
     """Where validation chooses among the layers that a subspace is fitted at."""
 
     def compute(self, context: Context) -> Artifact:
-        evidence = []
-        for row in context.read(self.effects).tables["_headlines"]:
-            if row["search"] == self.search:
-                swept = Evidence.of_row(row["evidence"])
-                is_rerun = row["is_leader"] and self.grid is not None
-                evidence.append(self._confirmed(swept, row, context) if is_rerun else swept)
-                if row["is_leader"] and self.validation is not None and not swept.doubt:
-                    effects = _effects_at(self.validation, row, str(swept.measure), context)
-                    if np.isfinite(effects).any():
-                        loss = -swept.sign * float(np.nanmean(effects))
-                        evidence[-1] = replace(evidence[-1], validation_loss=loss)
-        return Artifact(tables=evidence_table(evidence))
+        headlines, sound = (
+            [row for row in context.read(self.effects).tables[name] if row["search"] == self.search]
+            for name in ("_headlines", "_sound")
+        )
+        own = (self._evidence(row, context) for row in headlines if not row.get("is_asked"))
+        asked = (self._evidence(row, context) for row in headlines if row.get("is_asked"))
+        sites = (SignificantSite(row["labels"], row["estimate"]) for row in sound)
+        tables = evidence_table(own) | evidence_table(asked, ASKED) | sites_table("effect", sites)
+        return Artifact(tables=tables)
+
+    def _evidence(self, row: Row, context: Context) -> Evidence:
+        swept = Evidence.of_row(row["evidence"])
+        if not row["is_leader"]:
+            return swept
+        evidence = swept if self.grid is None else self._confirmed(swept, row, context)
+        if self.validation is not None and not swept.doubt:
+            effects = _effects_at(self.validation, row, str(swept.measure), context)
+            if np.isfinite(effects).any():
+                return replace(evidence, validation_loss=-swept.sign * float(np.nanmean(effects)))
+        return evidence
 
     def _confirmed(self, swept: Evidence, row: Row, context: Context) -> Evidence:
         assert self.grid is not None

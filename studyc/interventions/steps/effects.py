@@ -23,7 +23,7 @@ from .cautions import agreement, cautions_of
 from .controls import KEYS, Controls
 from .damage import DamageRule, judged_length, text_rows
 from .grid import Grid
-from .headlines import Tried, headline_rows, labels_of
+from .headlines import Tried, asked_rows, headline_rows, labels_of
 from .pairs import NATURAL
 from .setup import Setup
 
@@ -64,16 +64,21 @@ class Effects(Step):
     searches: tuple[Search, ...]
     most_listed: int | None
     """The rows of `example_effects` for each search. None lists all."""
+    as_written: Step | None
+    """In a variant, it has the findings of the study as written."""
 
     def compute(self, context: Context) -> Artifact:
         counts = [_count(search.grid, context) for search in self.searches]
         tables: dict[str, list[Row]] = defaultdict(list)
+        findings = context.read(self.as_written).tables["findings"] if self.as_written else []
+        asked = [row for row in findings if row["verdict"] == "yes"]
         for number, (search, count) in enumerate(zip(self.searches, counts, strict=True)):
             # Each search gets a share of the rate of false findings, by the effects that it tries.
             summed = _Summed(search, context, search.effect_level * count / sum(counts))
             for table, row in summed.effect_rows():
                 tables[table].append(row)
-            tables["_headlines"] += [row | {"search": number} for row in summed.headlines()]
+            tables["_headlines"] += [row | {"search": number} for row in summed.headlines(asked)]
+            tables["_sound"] += [row | {"search": number} for row in summed.sound_effects()]
             tables["generations"] += summed.text_rows()
             tables["gradient_checks"] += summed.checks
             tables["example_effects"] += summed.example_rows(self.most_listed)
@@ -131,15 +136,25 @@ class _Summed:
             controls.layers[0][0].audit or not controls.site_sets[0].spares
         )
 
-    def headlines(self) -> Iterator[Row]:
+    def headlines(self, asked: list[Row]) -> Iterator[Row]:
         """Once `effect_rows` has run."""
         for measure, tried in self.tried.items():
             if tried:
                 yield from headline_rows(tried, has_controls=self._is_controlled)
+                if measure != "kl" or self._is_controlled:
+                    yield from asked_rows(tried, asked)
             else:
                 labels = labels_of(dict(self.search.labels)) | {"qualifier": measure}
                 evidence = Evidence("effect", obstacle=self.why_untried, labels=labels)
                 yield {"is_leader": False, "evidence": evidence.as_row()}
+
+    def sound_effects(self) -> Iterator[Row]:
+        """The significant ones that nothing casts doubt on, where there are several to try."""
+        for measure, tried in self.tried.items():
+            for each in tried if tried[1:] else ():
+                if each.row["significant"] and not each.doubt:
+                    labels = labels_of(each.row) | {"qualifier": measure}
+                    yield {"labels": labels, "estimate": each.row["effect"]}
 
     def effect_rows(self) -> Iterator[tuple[str, Row]]:
         """Each with its table."""

@@ -68,6 +68,24 @@ def headline_rows(tried: Sequence[Tried], *, has_controls: bool) -> Iterator[Row
         yield place | {"is_leader": is_leader, "evidence": evidence.as_row()}
 
 
+def asked_rows(tried: Sequence[Tried], findings: Sequence[Row]) -> Iterator[Row]:
+    """In a variant, further such rows: at the sites of the study's findings, wherever they rank."""
+    positions = {each.row["position"] for each in tried}
+    for each in tried:
+        if any(
+            (finding["layer"], finding["site"]) == (each.row["layer"], each.row["site"])
+            and (
+                finding["position"] == each.row["position"] or finding["position"] not in positions
+            )
+            for finding in findings
+        ):
+            place = {"trial": each.trial, "position": each.row["position"], "is_asked": True}
+            yield place | {
+                "is_leader": each.row["significant"],
+                "evidence": _evidence(each).as_row(),
+            }
+
+
 def labels_of(row: Row) -> Row:
     """Those of a finding, from a row of `intervention_effects`."""
     keys: tuple[str, ...] = (

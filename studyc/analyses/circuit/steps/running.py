@@ -14,7 +14,7 @@ from .pairs import MeasuredPairs
 from .search import HELD_IN_A_BATCH, ScoreEdges
 
 _PAIRS_CHECKED = 100
-_PAIRS_BETWEEN_SAVES = 32  # on a CPU, where each takes a pass for every circuit
+_RUNS_BETWEEN_SAVES = 2048  # of a pair under a circuit, on a CPU
 _PASSES_OF_A_CIRCUIT = 1.3
 
 
@@ -35,7 +35,7 @@ class _RunCircuits(ModelStep):
         whole = np.ones(wiring.graph.n_edges, dtype=bool)
         circuits = {"model": whole, "empty": ~whole, **circuits}
         values = Totals({name: np.zeros(len(examples)) for name in circuits})
-        room = _PAIRS_BETWEEN_SAVES if context.device == "cpu" else len(examples)
+        room = _RUNS_BETWEEN_SAVES // len(circuits) if context.device == "cpu" else len(examples)
         for chunk in remaining_chunks(
             {self: values}, range(len(examples)), context, lambda _: 1, room
         ):

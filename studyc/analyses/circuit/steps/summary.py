@@ -13,7 +13,7 @@ from studyc.stats.effects import rounding_of
 from studyc.stats.intervals import Estimate, columns_of, count_units, mean_of, means_over_units
 from studyc.stats.verdicts import Evidence, judge
 from studyc.steps.held_out import Mask, UnseenExamples
-from studyc.steps.judging import evidence_table
+from studyc.steps.judging import SignificantSite, evidence_table, sites_table
 
 from ..methods.faithfulness import MIB_SHARES, Yardstick, area
 from ..methods.pools import selection_shares
@@ -60,7 +60,18 @@ class CircuitResults(Step):
             "circuits": list(results.circuit_rows(reported)),
             "circuit_searches": [results.search_row() | {"n_listed": len(edges)}],
         }
-        return Artifact(tables=tables | evidence_table(claimed))
+        significant = (
+            SignificantSite(
+                {"site": " → ".join(filter(None, (e["source"], e.get("target"))))},
+                e["score"],
+                bool(e["in_circuit"]),
+            )
+            for e in edges
+            if e["significant"]
+        )
+        return Artifact(
+            tables=tables | evidence_table(claimed) | sites_table("faithful", significant)
+        )
 
     def work(self, sizes: DataSizes) -> Work:
         return Work(seconds=4)

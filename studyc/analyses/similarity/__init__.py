@@ -1,0 +1,1 @@
+"""How alike two sites represent the same examples."""
