@@ -53,6 +53,8 @@ nav:
   - Where?:
       - Guide: where.md
       - Patching and ablation: patching.md
+      - Attention and paths: attention.md
+      - Circuits: circuits.md
   - Is it used?:
       - Guide: is-it-used.md
       - Subspaces: subspaces.md
@@ -62,6 +64,7 @@ nav:
   - Every token:
       - Monitors: monitors.md
       - Top examples: top-examples.md
+  - Does it survive?: robustness.md
   - Results and reports:
       - Reading results: results.md
       - Findings and verdicts: findings.md
