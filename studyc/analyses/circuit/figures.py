@@ -1,7 +1,5 @@
 """The figures of a circuit."""
 
-from collections import defaultdict
-from statistics import fmean
 from typing import Any
 
 import altair as alt
@@ -10,12 +8,13 @@ from studyc.core.steps import Row
 from studyc.reporting.figure import drawn_from, series, with_intervals
 from studyc.reporting.theme import COLOURS, INK, PAPER, SOFT
 
+from .methods.layout import placed
+
 _OF_A_SEARCH = (
     "intervention = $intervention AND model = $model AND task = $task AND prompt = $prompt"
 )
 _INPUTS = {"q": "query", "k": "key", "v": "value", "": "MLP or logits"}
 _NODE_WIDTH, _ROW_HEIGHT = 58, 40
-_SWEEPS = 20
 
 
 @drawn_from(f"""
@@ -46,13 +45,13 @@ def faithfulness_by_size(rows: list[Row]) -> Any:
 @drawn_from(
     f"""
 SELECT source, target, score, selected FROM edges
-WHERE {_OF_A_SEARCH} AND in_circuit AND target IS NOT NULL ORDER BY rank LIMIT $edges""",
-    defaults={"edges": 50},
+WHERE {_OF_A_SEARCH} AND in_circuit AND target IS NOT NULL ORDER BY rank LIMIT least($edges, 200)""",
+    defaults={"edges": 40},
 )
 def circuit_graph(rows: list[Row]) -> Any:
     """The largest `edges` of the reported circuit, from the input at the foot to the logits."""
     ends = [(row["source"], row["target"].partition("<")[0]) for row in rows]
-    places = _placed(ends)
+    places = placed(ends)
     edges = [
         row
         | dict(zip(("x", "y", "x2", "y2"), (*places[source], *places[target]), strict=True))
@@ -95,29 +94,3 @@ def circuit_graph(rows: list[Row]) -> Any:
     names = at_nodes.mark_text(fontSize=11, color=INK).encode(text="node:N")
     size = {"width": max(380, _NODE_WIDTH * (width + 0.6)), "height": _ROW_HEIGHT * (height + 0.5)}
     return alt.layer(lines, boxes, names).properties(**size)
-
-
-def _depth(node: str) -> float:
-    if node in ("input", "logits"):
-        return -1 if node == "input" else float("inf")
-    return int(node[1:].partition(".")[0]) + 0.5 * node.startswith("m")
-
-
-def _placed(edges: list[tuple[str, str]]) -> dict[str, tuple[float, float]]:
-    """A row for each sublayer, in which each node stands near its neighbours (Sugiyama's method)."""
-    neighbours = defaultdict(list)
-    for source, target in edges:
-        neighbours[source].append(target)
-        neighbours[target].append(source)
-    depths = sorted(set(map(_depth, neighbours)))
-    rows = [[node for node in sorted(neighbours) if _depth(node) == depth] for depth in depths]
-    span = 1.6 * max(6, *map(len, rows))
-    across = dict.fromkeys(neighbours, 0.5 * span)
-    for _ in range(_SWEEPS):
-        for number, row in enumerate(rows):
-            row.sort(key=lambda node: fmean(across[other] for other in neighbours[node]))
-            # Rows are set off against each other, or a long edge would pass under other nodes.
-            offset = 0.5 if row[0] in ("input", "logits") else 0.1 + 0.8 * (0.618 * number % 1)
-            across |= {node: span * (place + offset) / len(row) for place, node in enumerate(row)}
-    left = min(across.values())
-    return {node: (across[node] - left, number) for number, row in enumerate(rows) for node in row}
