@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
+"""Under which a message may keep its reasoning. Each chat template reads one."""
+
 
 class Turn(NamedTuple):
     """All are counts of characters."""

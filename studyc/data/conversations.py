@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from studyc.core.turns import Turn
+from studyc.core.turns import REASONING_KEYS, Turn
 from studyc.data.evaluation import Evaluator
 from studyc.data.prompts import Prompts, fill, filled
 from studyc.errors import UserError, listing
@@ -17,7 +18,6 @@ from studyc.spec.study import Task
 Warn = Callable[[str, str], None]
 _ROLES = {role: role for role in (*ROLES, "tool", "developer")}
 _ROLES |= {"human": "user", "gpt": "assistant", "model": "assistant"}  # ShareGPT's and Gemini's
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
 # Some templates open the tag themselves, so that a saved reply has only the closing one.
 _THINKING = re.compile(r"(?s)\A(?:\s*<think>)?(.*?)</think>")
 THINK = "<think>"
@@ -34,7 +34,7 @@ def prompts_of(task: Task, variant: str, evaluator: Evaluator, warn: Warn) -> Pr
         prompts = _of_column(task.messages, evaluator)
     else:
         prompts = _of_templates(task.messages, evaluator, warn)
-    return prompts.with_parts(task.parts_in(variant))
+    return replace(prompts, parts=task.parts_in(variant))
 
 
 def reasoning_in(reply: str, *, is_open: bool = False) -> tuple[range, int]:
@@ -100,7 +100,7 @@ def _said(which: str, message: Any) -> _Said:
         raise UserError(f"{which} has no `{'role' if role is None else 'content'}`", _FORM)
     if (known := _ROLES.get(str(role).strip().casefold())) is None:
         raise UserError(f"{which} has the unknown role `{role}`", f"use {listing(_ROLES)}")
-    reasoning = next((str(keys[key]) for key in _REASONING_KEYS if keys.get(key)), "")
+    reasoning = next((str(keys[key]) for key in REASONING_KEYS if keys.get(key)), "")
     return known, _text_of(which, content), reasoning * (known == "assistant")
 
 

@@ -42,9 +42,6 @@ class Prompts:
         """Those of each example's `Encoded.fields`."""
         return self.fields + self.parts
 
-    def with_parts(self, parts: tuple[str, ...]) -> "Prompts":
-        return replace(self, parts=parts)
-
     def take(self, indices: Ints) -> "Prompts":
         texts = tuple(self.texts[index] for index in indices)
         turns = self.turns and tuple(self.turns[index] for index in indices)

@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any, NamedTuple
 
-from studyc.core.turns import Turn
+from studyc.core.turns import REASONING_KEYS, Turn
 from studyc.errors import UserError, first_line
 
 _DATE = "2025-01-01"
@@ -23,7 +23,6 @@ _STOPPED_CLOCK = (
     "{% endmacro %}{{ '' }}"
 )
 _PRIVATE_USE = 0xF0000
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")  # each template reads one
 
 
 class _Piece(NamedTuple):
@@ -117,7 +116,7 @@ class Chat:
             messages.append({"role": turn.role, "content": content(turn.start, turn.stop)})
             if turn.reasoning_start < turn.reasoning_stop <= turn.start:
                 messages[-1] |= dict.fromkeys(
-                    _REASONING_KEYS, content(turn.reasoning_start, turn.reasoning_stop)
+                    REASONING_KEYS, content(turn.reasoning_start, turn.reasoning_stop)
                 )
         # An empty last turn is just where the model would begin.
         is_to_begin = (

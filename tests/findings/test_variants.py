@@ -112,7 +112,8 @@ def test_robust_turns_a_patch_round_and_names_the_sites_that_survive(study, tmp_
     whole = study | {"interventions": {HOSTILE: patch, "circuit": circuit}}
     folder = run_study(whole, out=tmp_path, robust=True).folder
     query = """SELECT r.estimate * f.estimate < 0, agrees
-        FROM robustness r JOIN findings f USING (finding) WHERE key LIKE '%.restore' AND type = 'patch'"""
+        FROM robustness r JOIN findings f USING (finding)
+        WHERE key LIKE '%.restore' AND type = 'patch'"""
     assert rows(folder, query) == [(True, True)]
     query = """SELECT DISTINCT site_name(layer, site) FROM surviving_sites
         WHERE survives AND layer IS NOT NULL ORDER BY ALL"""
