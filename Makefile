@@ -41,6 +41,7 @@ bench: setup .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks.scaling
 	.venv-bench/bin/python -m benchmarks.sweep_speed
 	$(BIN)/python -m benchmarks.circuit_speed
+	.venv-bench/bin/python -m benchmarks.circuit_speed --peer
 	$(BIN)/python -m benchmarks.robust_speed
 	$(BIN)/python -m benchmarks.generation_speed
 	$(BIN)/python -m benchmarks.token_speed

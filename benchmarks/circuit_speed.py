@@ -17,7 +17,9 @@ from studyc.api.preparing import prepare, read
 from studyc.core.plan import Plan
 from studyc.core.shipped import shipped
 from studyc.engine.executor import Executor
+from studyc.models.circuits import checked_wiring
 from studyc.models.devices import Placement, choose_hardware
+from studyc.models.edges import score_edges
 from studyc.models.language_model import LanguageModel
 
 COUNTERFACTUALS = {
@@ -44,8 +46,34 @@ def search(folder, changed, method):
     return step, Executor(ready.index, Placement("cpu"))
 
 
+def beside_transformer_lens(step, context):
+    """Its seconds for the first pair, since it scores each alone. The two sums must agree."""
+    from transformer_lens.model_bridge import TransformerBridge
+    from transformer_lens.tools.analysis import EdgeAttributionConfig, attribution_patch
+
+    model = context.model(step.weights)
+    measurement, sources = step.measured.asked([0], context)
+    [(_, ours)] = score_edges(model, checked_wiring(model), measurement, sources, None)
+    answer, foil = (member.tokens[0] for member in measurement.members[0])
+    peer = TransformerBridge.boot_transformers("openai-community/gpt2", device="cpu").eval()
+    seconds, theirs = timed(
+        lambda: attribution_patch(
+            peer,
+            torch.tensor([sources[0].tokens]),
+            torch.tensor([measurement.queries[0].tokens]),
+            lambda logits: logits[..., -1, answer].sum() - logits[..., -1, foil].sum(),
+            EdgeAttributionConfig("edge"),
+        )
+    )
+    totals = sum(theirs.edge_scores.values()), ours.sum().item()
+    assert abs(totals[0] - totals[1]) < 1e-3 * abs(totals[1]), totals
+    return seconds
+
+
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", action="store_true", help="times TransformerLens instead")
+    options = parser.parse_args()
     print_setup("transformers")
     with TemporaryDirectory() as folder:
         step, context = search(folder, {"subject": "taker"}, "eap")
@@ -58,6 +86,10 @@ def main():
                 partial(model.network.module, prompts, logits_to_keep=1, use_cache=False)
             )
         print(f"A plain pass of {len(prompts)} prompts of {prompts.shape[1]} tokens: {plain:.2f} s")
+        if options.peer:
+            seconds = beside_transformer_lens(step, context) * len(prompts)
+            print(f"TransformerLens, eap: {seconds:.0f} s, {seconds / plain:.0f} passes")
+            return
         for name, changed in COUNTERFACTUALS.items():
             for method in ("eap", "eap_ig"):
                 with mock.patch.object(LanguageModel, "load", return_value=model):

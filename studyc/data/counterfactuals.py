@@ -26,6 +26,8 @@ class Counterfactuals:
     answers: tuple[Answer, ...] | None
     present: NDArray[np.bool_]
     """False where an example has no partner, and stands in for one itself."""
+    partnering: tuple[Ints, Ints] | None = None
+    """If partners are drawn: each example's value and its group, for `draw_partners`."""
 
     def count_same(self, answers: tuple[Answer, ...] | None) -> int:
         """Of those that leave the examples' answers as they were."""
@@ -92,7 +94,10 @@ def _partnered(
     partners = np.where(present, partners, np.arange(len(partners)))
     prompts = {variant: each.take(partners) for variant, each in examples.prompts.items()}
     return Counterfactuals(
-        prompts, examples.answers and tuple(examples.answers[i] for i in partners), present
+        prompts,
+        examples.answers and tuple(examples.answers[i] for i in partners),
+        present,
+        (values, groups),
     )
 
 

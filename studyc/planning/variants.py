@@ -1,5 +1,6 @@
 """Plans a study's variants. Their steps share the study's results through their keys alone."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +17,7 @@ from studyc.spec import limits
 from studyc.spec.diagnostics import StudyError
 from studyc.spec.loading import load_variant
 from studyc.spec.study import Study
-from studyc.spec.variants import Variant
+from studyc.spec.variants import Choice, Variant
 from studyc.steps.judging import Judge
 from studyc.steps.robustness import CompareVariant
 
@@ -48,13 +49,20 @@ class PlannedVariant:
 def usual_variants(study: Study, models: Sequence[ResolvedModel]) -> Iterator[Variant]:
     """Those that `--robust` adds."""
     yield from (Variant.of(("seed",), study.seed + 1 + more) for more in range(_OTHER_SEEDS))
+    # A start token would move every position that is counted from the start.
+    counts_tokens = re.search(r'"token:\d', study.model_dump_json(warnings=False))
     for model in {model.name: model for model in models}.values():
         spec = study.models[model.name]
         tasks = [study.tasks[task] for task in study.tasks_of(model.name)]
         if isinstance(model.origin, Weights) and not spec.untrained:
-            yield Variant.of(("models", model.name, "untrained"), True)
+            # It answers by chance, so `keep` might leave nothing to test.
+            selecting = (name for name in study.tasks_of(model.name) if study.tasks[name].keep)
+            all_kept = (Choice(("tasks", name, "keep"), "all") for name in selecting)
+            yield Variant.of(("models", model.name, "untrained"), True, *all_kept)
         # A chat's template and an encoder need their first token.
-        is_plain = any(not (task.is_chat or task.examples.stream) for task in tasks)
+        is_plain = not counts_tokens and any(
+            not (task.is_chat or task.examples.stream) for task in tasks
+        )
         if (
             isinstance(model.origin, Weights)
             and is_plain

@@ -8,7 +8,7 @@ from studyc.results.queries import Results
 
 _VARIANTS = """
 SELECT *, site_name(own_layer, own_site) AS own_place
-FROM robustness JOIN variants USING (variant, key, value) WHERE agrees IS NOT NULL ORDER BY variant"""
+FROM robustness JOIN variants USING (variant, key, value) WHERE is_affected ORDER BY variant"""
 _SITES = """
 SELECT *, site_name(layer, site) AS place, count(DISTINCT position) OVER (PARTITION BY finding) > 1 AS has_positions
 FROM surviving_sites ORDER BY abs(estimate) DESC, layer, site"""
@@ -19,45 +19,60 @@ class Survival:
     def __init__(self, results: Results) -> None:
         self._variants = indexed(results.query(_VARIANTS).records(), "finding")
         self._sites = indexed(results.query(_SITES).records(), "finding")
-        [(self._n_variants, self._n_failed)] = results.query(
-            "SELECT count(*), count(error) FROM variants"
-        ).rows
+        self._errors = dict(results.query("SELECT variant, error FROM variants").rows)
 
     def sentences(self, finding: Row, subject: str) -> Iterator[str]:
         """`subject` begins the first of them, as "It" does."""
+        if not self._errors:
+            return
         rows = self._variants(finding)
-        variants = [row for row in rows if not row["is_control"]]
+        variants = [row for row in rows if not row["is_control"] and row["agrees"] is not None]
         against = [row for row in variants if not row["agrees"]]
-        failed = f" ({self._n_failed:,} more failed to run)" * bool(self._n_failed)
+        failed = {number for number, error in self._errors.items() if error}
+        failed -= {row["variant"] for row in rows}
+        n_left = len(failed) + sum(not row["is_control"] and row["agrees"] is None for row in rows)
+        among = counted(len(variants), "variant") + f" ({n_left:,} more could not test it)" * bool(
+            n_left
+        )
         if not variants:
-            yield from [f"{subject} is tested by none of the variants{failed}."] * bool(
-                self._n_variants
-            )
+            yield f"{subject} is tested by {among}."
         elif finding["verdict"] != "yes":
             found = f"with {_causes(against, variants)}, but in no other" if against else "in none"
-            yield f"{subject} is found {found} of {counted(len(variants), 'variant')}{failed}."
+            yield f"{subject} is found {found} of {among}."
         else:
-            count = (
-                f"{len(variants) - len(against):,} of {counted(len(variants), 'variant')}{failed}"
-            )
-            yield f"{subject} holds in {count}" + (
-                f", but not with {_causes(against, variants)}." if against else "."
-            )
-            if moved := [
-                r["own_place"] for r in variants if r["moved"] and r["own_verdict"] == "yes"
-            ]:
-                yield f"In {len(moved):,} the best place is another: {_named(list(dict.fromkeys(moved)))}."
-        if twins := [row["agrees"] for row in rows if row["is_control"]]:
-            yield (
-                "It vanishes in an untrained twin."
-                if all(twins)
-                else "An untrained twin shows it too."
-            )
+            but = f", but not with {_causes(against, variants)}" if against else ""
+            yield f"{subject} holds in {len(variants) - len(against):,} of {among}{but}."
+        if finding["verdict"] == "yes":
+            yield from _moves(finding, variants)
+            yield from dict.fromkeys(_in_twin(row) for row in rows if row["is_control"])
         if sites := self._sites(finding):
             surviving = [_place(site) for site in sites if site["survives"]]
             named = f": {_named(surviving)}" if surviving else ""
-            kind = "edge" if finding["claim"] == "faithful" else "site"
-            yield f"Of {counted(len(sites), f'significant {kind}')}, {len(surviving):,} survive{'s' * (len(surviving) == 1)} every variant{named}."
+            kind = "significant edge" if finding["claim"] == "faithful" else "significant site"
+            yield f"Of {counted(len(sites), kind)}, {len(surviving):,} survive{'s' * (len(surviving) == 1)} every variant{named}."
+
+
+def _moves(finding: Row, variants: list[Row]) -> Iterator[str]:
+    places = [
+        position_name(row["own_position"])
+        if row["own_place"] == finding["place"] and row["own_position"]
+        else row["own_place"]
+        for row in variants
+        if row["moved"] and row["own_verdict"] == "yes"
+    ]
+    if places:
+        yield f"In {len(places):,} the best place is another: {_named(list(dict.fromkeys(places)))}."
+
+
+def _in_twin(row: Row) -> str:
+    if row["agrees"] is None:
+        return "It could not be tested in an untrained twin."
+    if not row["agrees"]:
+        return "An untrained twin shows it too."
+    elsewhere = f", which has a yes of its own at {row['own_place']}" * (
+        row["own_verdict"] == "yes"
+    )
+    return f"It vanishes in an untrained twin{elsewhere}."
 
 
 def _causes(against: list[Row], variants: list[Row]) -> str:
@@ -75,8 +90,5 @@ def _named(names: list[str]) -> str:
 
 
 def _place(site: Row) -> str:
-    return (
-        f"{site['place']} at {position_name(site['position'])}"
-        if site["has_positions"]
-        else str(site["place"])
-    )
+    at = f" at {position_name(site['position'])}" if site["has_positions"] else ""
+    return f"{site['place']}{at}"

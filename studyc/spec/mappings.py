@@ -18,6 +18,7 @@ from studyc.spec.limits import Budget
 from studyc.spec.locations import beside_as_glob
 from studyc.spec.source import beside, read_text, read_yaml
 from studyc.spec.values import Spelled
+from studyc.spec.variants import path_of
 
 _PATHS = (
     ("models", "*", "source"),
@@ -93,6 +94,29 @@ def _paths_in(data: dict[str, Any], study: Path) -> Iterator[tuple[Any, Any, Pat
             named = beside(study, holder[key])
             if key != "source" or named.exists():  # or it is a name on the hub
                 yield holder, key, named
+    vary = data.get("vary")
+    for grid in vary if isinstance(vary, list) else [vary]:
+        if isinstance(grid, dict):
+            for dotted in grid:
+                yield from _varied_paths(grid, dotted, data, study)
+
+
+def _varied_paths(
+    grid: dict[str, Any], dotted: str, data: dict[str, Any], study: Path
+) -> Iterator[tuple[Any, Any, Path]]:
+    """Each value is looked at where it would stand in the study."""
+    *parents, last = path_of(dotted, data)
+    values = grid[dotted]
+    places: list[tuple[Any, Any]] = [(grid, dotted)]
+    if isinstance(values, list):
+        places = [(values, n) for n in range(len(values))]
+    for holder, key in places:
+        alone: dict[Any, Any] = {last: holder[key]}
+        nested = alone
+        for parent in reversed(parents):
+            nested = {parent: nested}
+        for inner, inner_key, named in _paths_in(nested, study):
+            yield (holder, key, named) if inner is alone else (inner, inner_key, named)
 
 
 def _entries(data: Any, pattern: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:

@@ -85,7 +85,7 @@ def stated_variants(vary: Vary, data: Mapping[str, Any], findings: Findings) -> 
 def _crossed(
     grid: Mapping[str, Sequence[Any]], data: Mapping[str, Any], at: KeyPath
 ) -> Iterator[Variant]:
-    paths = [_path_of(key, data) for key in grid]
+    paths = [path_of(key, data) for key in grid]
     for outer, inner in product(paths, paths):
         if outer != inner and inner[: len(outer)] == outer:
             hint = "write the inner key into each value of the outer one"
@@ -97,7 +97,7 @@ def _crossed(
         yield Variant(choices, at=at if paths[1:] else (*at, *grid, numbered[0][0]))
 
 
-def _path_of(key: str, data: Any) -> KeyPath:
+def path_of(key: str, data: Any) -> KeyPath:
     """A name may itself have dots in it, so the longest that the study has is taken."""
     path: KeyPath = ()
     parts = key.split(".")

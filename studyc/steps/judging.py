@@ -25,6 +25,8 @@ class SignificantSite(NamedTuple):
     estimate: float
     is_shown: bool = True
     """Whether the study reports it. If not, it only shows that another's site survives here."""
+    orientation: int = 1
+    """Times the estimate, it gives a sign that a change of the measure leaves alone."""
 
 
 def evidence_table(evidence: Iterable[Evidence], table: str = _EVIDENCE) -> dict[str, list[Row]]:

@@ -1,21 +1,65 @@
 """Sets a variant's evidence beside each finding of the study as written."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from studyc.core.steps import Artifact, Context, Row, Step
-from studyc.stats.verdicts import Evidence, Judgement, judge_claims
+from studyc.stats.verdicts import PREREQUISITES, UNITS_FOR_A_YES, Evidence, Judgement, judge_claims
 from studyc.steps.judging import ASKED, PLACE, SUBJECT, Claims, SignificantSite
 
-_RISE_WITH_THE_ANSWER = (
-    "logit_difference",
-    "log_probability",
-    "probability_difference",
-    "accuracy",
-)
+_RISING = ("logit_difference", "log_probability", "probability_difference", "accuracy")
+"""The measures that rise as the answer gets likelier."""
 _MOST_SITES = 1000
 _UNMATCHED = "the variant has no such finding"
 _NOT_RECHECKED = "the variant tested only stronger places with the examples that `keep` dropped"
+
+
+@dataclass(frozen=True)
+class _Finding:
+    judgement: Judgement
+    places: list[Evidence]
+    asked: list[Evidence]
+    """In a variant, at the study's own places."""
+    premise: list[Evidence]
+    """The places of the claim that it rests on, if any."""
+    sites: list[SignificantSite]
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        return self.judgement.evidence.labels
+
+    @property
+    def figures(self) -> str:
+        """Without the cells' numbers, which a variant changes. As text, one NaN equals another."""
+        keys = (*PLACE, "digest")
+        return repr(
+            [(replace(each, labels={}), *map(each.labels.get, keys)) for each in self.places]
+        )
+
+    def judged_at(self, labels: Mapping[str, Any]) -> Judgement | None:
+        """None if it lacks that place. A site that has just one position is taken there."""
+        places = [*self.asked, *self.places]
+        at_site = [each for each in places if _place(each.labels)[1:] == _place(labels)[1:]]
+        there = [each for each in at_site if _place(each.labels) == _place(labels)]
+        if not there and len({_place(each.labels) for each in at_site}) != 1:
+            return None
+        evidence = replace((there or at_site)[0], n_places=1)
+        return judge_claims(filter(None, ([evidence], self.premise)))[0]
+
+
+def _findings(claims: Claims, context: Context) -> dict[str, _Finding]:
+    asked = {k: v for subject in claims.by_subject(context, ASKED) for k, v in subject.items()}
+    sites = claims.significant_sites(context)
+    findings = {}
+    for subject in claims.by_subject(context):
+        by_claim = {places[0].claim: places for places in subject.values()}
+        for name, judgement in zip(subject, judge_claims(subject.values()), strict=True):
+            premise = by_claim.get(PREREQUISITES.get(judgement.evidence.claim, ""), [])
+            findings[name] = _Finding(
+                judgement, subject[name], asked.get(name, []), premise, sites.get(name, [])
+            )
+    return findings
 
 
 class CompareVariant(Step):
@@ -29,75 +73,64 @@ class CompareVariant(Step):
     """−1 if the variant turns the sign of the analysis's effects."""
 
     def compute(self, context: Context) -> Artifact:
-        written, varied = (each.by_subject(context) for each in (self.as_written, self.varied))
-        found, own = _judged(written), _judged(varied)
-        matches = _matches(found, own)
-        asked = _flattened(self.varied.by_subject(context, ASKED))
-        places_of = {
-            matches[name]: each.evidence.labels
-            for name, each in found.items()
-            if name in matches and each.verdict in ("yes", None)
-        }
-        there = _judged(
-            [
-                {
-                    name: _at([*asked.get(name, ()), *places], places_of[name])
-                    if name in places_of
-                    else places
-                    for name, places in claims.items()
-                }
-                for claims in varied
-            ]
-        )
-        before, after = _flattened(written), _flattened(varied)
-        sites, varied_sites = (
-            each.significant_sites(context) for each in (self.as_written, self.varied)
-        )
+        written, varied = (_findings(each, context) for each in (self.as_written, self.varied))
+        renamed = [finding for name, finding in varied.items() if name not in written]
         tables: dict[str, list[Row]] = {"robustness": [], "robust_sites": []}
-        for name, finding in found.items():
-            row: Row = {
-                "finding": name,
-                "is_control": finding.evidence.labels.get("model") in self.twins,
-            }
-            if (match := matches.get(name)) is None:
-                tables["robustness"].append(row | {"is_affected": True, "reason": _UNMATCHED})
+        for name, finding in written.items():
+            labels = {"finding": name, "is_control": self._is_control(finding)}
+            if not (others := [varied[name]] if name in varied else _likest(finding, renamed)):
+                tables["robustness"].append(labels | {"is_affected": True, "reason": _UNMATCHED})
                 continue
-            # A twin can match even a perfect score, which is just what it is there to show.
-            row["is_affected"] = row["is_control"] or _figures(before[name]) != _figures(
-                after[match]
-            )
-            row |= self._compared(finding, there[match], own[match], is_control=row["is_control"])
-            tables["robustness"].append(row if row["is_affected"] else row | {"agrees": None})
-            if row["is_affected"] and not row["is_control"] and finding.verdict == "yes":
-                sign = self._relative_sign(finding.evidence, own[match].evidence)
-                rows = _surviving(sites.get(name, ()), varied_sites.get(match, ()), sign)
+            # Of several, as when one prompt has become two, any that disagrees is shown.
+            compared = [(self._compared(finding, other), other) for other in others]
+            row, other = min(compared, key=lambda pair: pair[0].get("agrees") is not False)
+            tables["robustness"].append(labels | row)
+            if row["is_affected"] and not self.twins and finding.judgement.verdict == "yes":
+                sign = self._relative_sign(finding.judgement.evidence, other.judgement.evidence)
+                rows = _surviving(finding.sites, other.sites, sign)
                 tables["robust_sites"] += [{"finding": name, **each} for each in rows]
         return Artifact(tables=tables)
 
-    def _compared(
-        self, finding: Judgement, there: Judgement, own: Judgement, *, is_control: bool
-    ) -> Row:
+    def _is_control(self, finding: _Finding) -> bool:
+        is_transfer = finding.judgement.evidence.claim == "transfers"
+        models = finding.labels.get("model"), is_transfer and finding.labels.get("qualifier")
+        return any(model in self.twins for model in models)
+
+    def _compared(self, finding: _Finding, other: _Finding) -> Row:
+        written, own = finding.judgement, other.judgement
+        has_place = written.verdict in ("yes", None)
+        at_place = other.judged_at(finding.labels) if has_place else None
+        there = at_place or own
         row, own_row = self.varied.row_of(there), self.varied.row_of(own)
-        columns = ("verdict", "measure", "estimate", "low", "high", "reason")
-        compared = {column: row.get(column) for column in columns}
-        compared |= {
-            f"own_{name}": own_row.get(name)
-            for name in ("verdict", "estimate", "layer", "site", "position")
+        compared = {
+            key: row.get(key) for key in ("verdict", "measure", "estimate", "low", "high", "reason")
         }
-        place = _place(self.as_written.row_of(finding))
-        compared |= {"is_at_place": _place(row) == place, "moved": _place(own_row) != place}
-        if finding.verdict is None or (is_control and finding.verdict != "yes"):
-            return compared
-        if finding.verdict != "yes":
-            return compared | {"agrees": there.verdict != "yes"}
+        compared |= {
+            f"own_{key}": own_row.get(key)
+            for key in ("verdict", "estimate", "layer", "site", "position")
+        }
+        compared |= {
+            "is_at_place": at_place is not None,
+            "moved": _place(other.labels) != _place(finding.labels),
+        }
+        # A twin can match even a perfect score, and says nothing of another model's findings.
+        is_control = self._is_control(finding)
+        compared["is_affected"] = is_control if self.twins else finding.figures != other.figures
+        if compared["is_affected"] and written.verdict:
+            compared |= self._agreement(written, there, is_control=is_control)
+        return compared
+
+    def _agreement(self, written: Judgement, there: Judgement, *, is_control: bool) -> Row:
+        if written.verdict != "yes":
+            return {} if is_control else {"agrees": there.verdict != "yes"}
         if there.evidence.lacks_recheck:
-            return compared | {"verdict": "inconclusive", "reason": _NOT_RECHECKED}
-        sign = self._relative_sign(finding.evidence, there.evidence)
-        is_reversed = sign * finding.evidence.sign * there.evidence.sign < 0
-        if there.verdict == "yes" and is_reversed:
-            compared["reason"] = "the effect has the other sign"
-        holds = there.verdict == "yes" and not is_reversed
-        return compared | {"agrees": holds != is_control}
+            return {"verdict": "inconclusive", "reason": _NOT_RECHECKED}
+        if is_control and (there.evidence.n_units or 0) < UNITS_FOR_A_YES:
+            return {}
+        sign = self._relative_sign(written.evidence, there.evidence)
+        if there.verdict == "yes" and sign * written.evidence.sign * there.evidence.sign < 0:
+            return {"agrees": is_control, "reason": "the effect has the other sign"}
+        return {"agrees": (there.verdict == "yes") != is_control}
 
     def _relative_sign(self, written: Evidence, varied: Evidence) -> int:
         """Of the variant's estimate, if it says the same. 0 where the signs cannot be compared."""
@@ -109,64 +142,42 @@ class CompareVariant(Step):
 
 
 def _orientation(measure: str | None) -> int:
-    return -1 if str(measure).startswith("loss") else int(measure in _RISE_WITH_THE_ANSWER)
+    return -1 if str(measure).startswith("loss") else int(measure in _RISING)
 
 
-def _flattened(subjects: Sequence[Mapping[str, list[Evidence]]]) -> dict[str, list[Evidence]]:
-    return {name: places for claims in subjects for name, places in claims.items()}
+def _likest(finding: _Finding, others: Sequence[_Finding]) -> list[_Finding]:
+    """A finding's id changes with its measure, its position or the name of its prompt."""
 
-
-def _judged(subjects: Sequence[Mapping[str, list[Evidence]]]) -> dict[str, Judgement]:
-    pairs = (zip(claims, judge_claims(claims.values()), strict=True) for claims in subjects)
-    return {name: judgement for of_subject in pairs for name, judgement in of_subject}
-
-
-def _matches(found: Mapping[str, Judgement], own: Mapping[str, Judgement]) -> dict[str, str]:
-    """The variant's id for each finding. An id changes with a measure, a position or a name."""
-    matches = {name: name for name in found if name in own}
-    new = [name for name in own if name not in found]
-
-    def likeness(first: Evidence, second: Evidence) -> int:
+    def likeness(other: _Finding) -> int:
         keys = (*SUBJECT, "test_task", "qualifier")
-        alike = {key for key in keys if first.labels.get(key) == second.labels.get(key)}
-        return len(alike) * (first.claim == second.claim and {"concept", "task"} <= alike)
+        alike = {key for key in keys if finding.labels.get(key) == other.labels.get(key)}
+        is_same_claim = finding.judgement.evidence.claim == other.judgement.evidence.claim
+        return len(alike) * (is_same_claim and {"concept", "task"} <= alike)
 
-    for name in (name for name in found if name not in own):
-        scores = [likeness(found[name].evidence, own[other].evidence) for other in new]
-        if (best := max(scores, default=0)) and scores.count(best) == 1:
-            matches[name] = new[scores.index(best)]
-    return matches
+    best = max(map(likeness, others), default=0)
+    return [other for other in others if best and likeness(other) == best]
 
 
-def _at(places: list[Evidence], labels: Mapping[str, object]) -> list[Evidence]:
-    """The evidence at that place, or else all that agrees with it as far as any does."""
-    is_exact = True
-    for key in PLACE:
-        alike = [each for each in places if each.labels.get(key) == labels.get(key)]
-        is_exact &= bool(alike)
-        places = alike or places
-    return [replace(places[0], n_places=1)] if is_exact else places
-
-
-def _place(row: Row) -> list[object]:
-    return [row.get(key) for key in PLACE]
-
-
-def _figures(places: list[Evidence]) -> str:
-    """Cells are numbered anew in a variant. As text, one NaN equals another."""
-    keys = (*PLACE, "digest")
-    return repr([(replace(each, labels={}), *map(each.labels.get, keys)) for each in places])
+def _place(labels: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The position comes first."""
+    rest = (labels.get(key) for key in PLACE if key != "position")
+    return labels.get("anchor") or labels.get("position"), *rest
 
 
 def _surviving(
     written: Sequence[SignificantSite], varied: Sequence[SignificantSite], sign: int
 ) -> Iterator[Row]:
-    estimates = {tuple(_place(dict(site.labels))): site.estimate for site in varied}
+    by_place = {_place(site.labels): site for site in varied}
     shown = sorted(
         (site for site in written if site.is_shown), key=lambda site: -abs(site.estimate)
     )
     for site in shown[:_MOST_SITES]:
-        estimate = estimates.get(tuple(_place(dict(site.labels))))
+        other = by_place.get(_place(site.labels))
+        product = (
+            other and sign * site.estimate * site.orientation * other.estimate * other.orientation
+        )
         row = {key: site.labels.get(key) for key in ("layer", "site", "position")}
-        holds = estimate is not None and sign * estimate * site.estimate >= 0
-        yield row | {"written_estimate": site.estimate, "holds": holds}
+        yield row | {
+            "written_estimate": site.estimate,
+            "holds": product is not None and product >= 0,
+        }

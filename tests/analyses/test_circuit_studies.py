@@ -10,7 +10,11 @@ import studyc
 from benchmarks.circuit_calibration import TRUE_EDGES, built_study, outcome
 from studyc.analyses.circuit.methods.faithfulness import MIB_SHARES, Yardstick
 from studyc.analyses.circuit.methods.pools import Pools
+from studyc.api.arrays import compute
+from studyc.api.preparing import prepare, read
 from studyc.core.graph import Graph
+from studyc.core.plan import Plan
+from studyc.models.devices import Hardware
 from studyc.stats.intervals import means_over_units
 from tests.support.running import changed, run_study
 
@@ -85,6 +89,32 @@ def test_no_circuit_is_faithful_to_nothing(study, tmp_path, path, value):
     null = changed(null, "interventions.circuit.sizes", [3, 30, 100])
     [finding] = rows(run_study(null, out=tmp_path).folder, "FROM findings")
     assert finding["verdict"] != "yes"
+
+
+@pytest.mark.parametrize("other", [{"differs_in": "label"}, {"set": {"noun": "(noun + 1) % 200"}}])
+def test_the_search_and_the_test_share_no_unit_on_either_side(study, tmp_path, other):
+    task = study["tasks"]["labels"] | {"counterfactuals": {"other": other}}
+    ready = prepare(
+        read(changed(study, "tasks.labels", task) if "set" in other else study),
+        tmp_path,
+        Hardware("cpu"),
+    )
+    [pairs] = (step for step in ready.plan.steps if step.kind == "circuit_pairs")
+    compute(ready, Plan(ready.plan.steps[: ready.plan.steps.index(pairs) + 1], (), {}, ()), "cpu")
+    arrays = ready.index.read(pairs).arrays
+    prompts = [each.examples(ready.index) for each in (pairs.bases, pairs.sources)]
+    searched, tested = (
+        {
+            (side[i].prompt[0] - 3) // 3
+            for side, examples in zip(
+                prompts, (arrays[use], arrays["source_of"][arrays[use]]), strict=True
+            )
+            for i in examples
+        }
+        for use in ("searched", "tested")
+    )
+    assert min(len(searched), len(tested)) > 20
+    assert searched.isdisjoint(tested)
 
 
 def test_mibs_file_has_each_head_and_scores_helpful_edges_highest(run, circuit_run, tmp_path):

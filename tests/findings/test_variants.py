@@ -173,7 +173,54 @@ def test_a_variant_that_fails_leaves_the_rest(study, tmp_path, monkeypatch):
     errors = [("it broke",), ("`built` has no layer 7",), (None,)]
     assert rows(folder, "SELECT error FROM variants ORDER BY variant") == errors
     assert rows(folder, "SELECT DISTINCT key FROM robustness") == [("seed",)]
-    assert "(2 more failed to run)" in said(folder)
+    assert "(2 more could not test it)" in said(folder)
+
+
+def test_a_token_keeps_its_place_and_each_finding_its_own(study, tmp_path):
+    patch = {"type": "patch", "from": "other", "sites": "head:0", "layers": [0, 1], "at": "each"}
+    tokens = study | {"probes": {}, "interventions": {"each": patch}}
+    shifted = run_study(
+        tokens | {"vary": {"tasks.labels.prompt": ["? n{noun}_{form} ?"]}}, out=tmp_path
+    ).folder
+    query = """SELECT position, own_position, is_at_place, agrees
+               FROM robustness JOIN findings USING (finding)"""
+    assert rows(shifted, query) == [("token:1", "token:2", True, True)]
+
+    two = changed(tokens, "tasks.labels.prompt", {"a": "n{noun}_{form} ?", "b": "? n{noun}_{form}"})
+    two = changed(two, "interventions.each.at", "last")
+    joined = run_study(
+        two | {"vary": {"tasks.labels.prompt": ["n{noun}_{form} ? ?"]}}, out=tmp_path
+    ).folder
+    query = """SELECT layer, r.estimate = own_estimate
+        FROM robustness r JOIN findings USING (finding) ORDER BY layer"""
+    assert rows(joined, query) == [(0, False), (1, True)]
+
+
+def test_a_twin_counts_only_for_its_own_model_and_only_if_it_tests_something(study, tmp_path):
+    two = changed(study | {"interventions": {}}, "models.copy", study["models"]["built"])
+    two = changed(
+        two,
+        "probes.means",
+        study["probes"]["means"] | {"models": "built", "test_on_models": "copy"},
+    )
+    folder = run_study(two | {"vary": {"models.copy.untrained": [True]}}, out=tmp_path).folder
+    query = """SELECT claim, is_control, agrees
+               FROM robustness JOIN findings USING (finding) ORDER BY claim"""
+    assert rows(folder, query) == [
+        ("beats_text", False, None),
+        ("decodable", False, None),
+        ("transfers", True, True),
+    ]
+
+    few = [{"models.built.untrained": True, "tasks.labels.examples.first": 24}]
+    folder = run_study(study | {"interventions": {}, "vary": few}, out=tmp_path).folder
+    assert "could not be tested in an untrained twin" in said(folder)
+
+
+def test_a_loaded_study_has_the_paths_of_its_variants_beside_the_file(study, tmp_path):
+    vary = {"tasks.labels.examples.file": ["a.csv"], "tasks.labels.examples": {"file": "b.csv"}}
+    loaded = studyc.load(write_study(tmp_path, study | {"vary": vary}))["vary"]
+    assert list(loaded.values()) == [[str(tmp_path / "a.csv")], {"file": str(tmp_path / "b.csv")}]
 
 
 @pytest.mark.parametrize(

@@ -170,8 +170,9 @@ class CircuitIntervention(Intervention, Covering):
         thresholds = study.thresholds_of(point.task, CircuitThresholds)
         measure = self._measure(study, point.task)
         steps = self.steps if self.method == "eap_ig" else None
-        sources = planner.tokens(point, self.counterfactual)
-        pairs = add(CircuitPairs, about, sources=sources, **self._pairing(name, planner, point))
+        pairing = self._pairing(name, planner, point)
+        sources = planner.tokens(point, None if pairing["partnering"] else self.counterfactual)
+        pairs = add(CircuitPairs, about, sources=sources, **pairing)
         measured = MeasuredPairs(pairs, planner.task_prompts(point), sources, measure)
         running: dict[str, Any] = {"weights": weights, "measured": measured, "size": sources.size}
         search = add(ScoreEdges, about, steps=steps, of_nodes=self.level == "nodes", **running)
@@ -199,8 +200,10 @@ class CircuitIntervention(Intervention, Covering):
     def _pairing(self, name: str, planner: Planner, point: ReadPoint) -> dict[str, Any]:
         dataset = planner.datasets[point.task]
         assert dataset.answer_unit is not None
-        usable = np.flatnonzero(dataset.counterfactuals[self.counterfactual].present)
+        other = dataset.counterfactuals[self.counterfactual]
+        usable = np.flatnonzero(other.present)
         return {
+            "partnering": other.partnering if self.part == "test" else None,
             "bases": planner.tokens(point),
             "usable": np.intersect1d(usable, dataset.conditions.get(name, usable)),
             "keep": planner.keep(point),

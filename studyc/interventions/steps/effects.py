@@ -150,11 +150,10 @@ class _Summed:
 
     def sound_effects(self) -> Iterator[Row]:
         """The significant ones that nothing casts doubt on, where there are several to try."""
-        for measure, tried in self.tried.items():
+        for tried in self.tried.values():
             for each in tried if tried[1:] else ():
                 if each.row["significant"] and not each.doubt:
-                    labels = labels_of(each.row) | {"qualifier": measure}
-                    yield {"labels": labels, "estimate": each.row["effect"]}
+                    yield {"labels": each.labels, "estimate": each.row["effect"]}
 
     def effect_rows(self) -> Iterator[tuple[str, Row]]:
         """Each with its table."""
@@ -227,6 +226,7 @@ class _Summed:
                         row["measure"] != "kl" and (row["fraction"] or 0) < 0,
                         partial(self._other_tests, controls, trial, column, row["measure"]),
                         damage,
+                        self.pairs.row("_anchors").get(row["position"]),
                     )
                 )
 

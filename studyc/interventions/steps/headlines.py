@@ -30,6 +30,12 @@ class Tried:
     """Its other tests, given the effect's sign."""
     damage: str | None = None
     """How the change breaks the generated text, if it does."""
+    anchor: str | None = None
+    """What stands for its position in a variant, whose tokens may be numbered otherwise."""
+
+    @property
+    def labels(self) -> Row:
+        return labels_of(self.row) | {"qualifier": self.row["measure"], "anchor": self.anchor}
 
     @property
     def doubt(self) -> str | None:
@@ -70,15 +76,9 @@ def headline_rows(tried: Sequence[Tried], *, has_controls: bool) -> Iterator[Row
 
 def asked_rows(tried: Sequence[Tried], findings: Sequence[Row]) -> Iterator[Row]:
     """In a variant, further such rows: at the sites of the study's findings, wherever they rank."""
-    positions = {each.row["position"] for each in tried}
+    sites = {(finding["layer"], finding["site"]) for finding in findings}
     for each in tried:
-        if any(
-            (finding["layer"], finding["site"]) == (each.row["layer"], each.row["site"])
-            and (
-                finding["position"] == each.row["position"] or finding["position"] not in positions
-            )
-            for finding in findings
-        ):
+        if (each.row["layer"], each.row["site"]) in sites:
             place = {"trial": each.trial, "position": each.row["position"], "is_asked": True}
             yield place | {
                 "is_leader": each.row["significant"],
@@ -133,5 +133,5 @@ def _evidence(tried: Tried) -> Evidence:
         sign,
         doubt=tried.doubt,
         cautions=(*cautions, *[_BY_CONSTRUCTION] * tried.is_by_construction),
-        labels=labels_of(row) | {"qualifier": measure},
+        labels=tried.labels,
     )

@@ -96,7 +96,7 @@ class _Finder:
 
 class Pairs(Step):
     kind = "pairs"
-    version = 7
+    version = 8
 
     prompts: PromptPair
     checkpoint: Checkpoint
@@ -152,6 +152,7 @@ class Pairs(Step):
         ]
         spots = []
         tokens = {}
+        anchors: Row = {}
         distinct = defaultdict(set)
         for pair, (index, source) in enumerate(zip(chosen, sources, strict=True)):
             for name, named_spots in {n: each for _, n, each in finder.spots(bases[index])}.items():
@@ -168,6 +169,8 @@ class Pairs(Step):
                         distinct[name].add(bases[index].prompt[span.start : span.stop])
                         if name not in tokens:
                             tokens[name] = self._text(bases[index], span)
+                            if name not in dict(self.at):
+                                anchors[name] = self._anchor(bases[index], span.start, tokens[name])
         arrays = {
             "examples": chosen,
             "sources": sources,
@@ -183,6 +186,7 @@ class Pairs(Step):
         ]
         tables: dict[str, list[Row]] = {
             "_positions": positions,
+            "_anchors": [anchors],
             "_layout": [{"is_even": finder.is_even}],
         }
         return Artifact(arrays, tables, self._why_empty(chosen, context))
@@ -281,6 +285,15 @@ class Pairs(Step):
         if self.replacement == "example":
             prompts, swapped = swapped, prompts
         return units_of_pairs(self.units, prompts, chosen, swapped)
+
+    def _anchor(self, example: Encoded, token: int, text: str) -> str:
+        """A name for one token of `each` that a start token or another wording leaves alone."""
+        pieces = _pieces(example)
+        place = pieces.place_of(token)
+        if not place.piece:
+            return f"{place.from_end} from the first field: {text}"
+        [name] = (n for n, at in pieces.named_tokens(self.field_names).values() if at == token)
+        return name if place.piece % 2 else f"{name}: {text}"
 
     def _text(self, example: Encoded, span: range) -> str:
         start = max(0, span.start - 1)

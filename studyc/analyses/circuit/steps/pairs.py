@@ -8,6 +8,7 @@ import numpy as np
 from studyc.core.arrays import Ints, random_stream
 from studyc.core.steps import Artifact, Context, Inputs, Step
 from studyc.core.work import DataSizes
+from studyc.data.counterfactuals import draw_partners
 from studyc.data.splits import units_of_pairs
 from studyc.interventions.methods.alignment import Pieces
 from studyc.models.encoded import Encoded
@@ -23,15 +24,20 @@ if TYPE_CHECKING:
     from studyc.models.paired import SourcePrompt
 
 Use = Literal["searched", "tested"]
+_TOO_FEW = (
+    "the search or the test has no kept example that passes `where` and has a pair of its own"
+)
 
 
 class CircuitPairs(Step):
-    """Its artifact has the examples of each `Use`, and their units as a base and as a source."""
+    """For each `Use`, its artifact has the examples, their sources, and the units of both."""
 
     kind = "circuit_pairs"
 
     bases: Tokenize
     sources: Tokenize
+    partnering: tuple[Ints, Ints] | None
+    """With it, partners are drawn anew within each part, and the `sources` are the examples."""
     usable: Ints
     """The examples that have a counterfactual and pass `where`."""
     keep: Keep
@@ -44,35 +50,49 @@ class CircuitPairs(Step):
     def compute(self, context: Context) -> Artifact:
         keep = context.read(self.keep)
         searched, tested = (np.flatnonzero(keep.arrays[flag]) for flag in ("kept", "eligible"))
-        reason = keep.reason
+        source_of = np.arange(len(self.units))
         n_seen = 0
-        if self.held_out is not None:
-            reason = reason or context.read(self.held_out.tested.parts.split).reason
-            unseen = self.held_out.examples(context)
+        if (held_out := self.held_out) is not None:
+            if reason := keep.reason or context.read(held_out.tested.parts.split).reason:
+                return Artifact(reason=reason)
+            unseen = held_out.examples(context)
             searched, tested, n_seen = (
-                self.held_out.fitted.members(context),
+                held_out.fitted.members(context),
                 unseen.members,
                 unseen.n_seen,
             )
-        searched, tested = self._drawn(searched), self._drawn(tested)
-        is_kept = keep.arrays["kept"][tested]
-        if reason or not (len(searched) and is_kept.any()):
-            return Artifact(
-                reason=reason or "too few kept examples have a partner and pass `where`"
-            )
+            for part in (held_out.fitted.members(context, with_dropped=True), tested):
+                source_of[part] = self._sources_within(part)
+        searched, tested = (self._drawn(each[source_of[each] >= 0]) for each in (searched, tested))
+        if not (len(searched) and len(tested)):
+            return Artifact(reason=keep.reason or _TOO_FEW)
 
-        prompts = (
+        bases, sources = (
             [e.prompt for e in each.examples(context)] for each in (self.bases, self.sources)
         )
-        units = units_of_pairs(self.units, next(prompts), np.r_[searched, tested], next(prompts))
+        units = units_of_pairs(
+            self.units, bases, np.r_[searched, tested], [sources[i] for i in source_of]
+        )
         searched_units, tested_units = np.split(units, [len(searched)])
-        # A test pair's mirror image shares its unit, and would tell of its edges.
-        is_free = ~np.isin(searched_units[:, 0], tested_units[:, 0]) | (self.held_out is None)
-        if not is_free.any():
-            return Artifact(reason="every pair of the training part shares its unit with the test")
+        is_free, is_new = np.ones(len(searched), dtype=bool), np.ones(len(tested), dtype=bool)
+        if held_out is not None:  # a unit tells of its edges as a source, no less than as a base
+            is_free = np.all(~np.isin(searched_units, tested_units[:, 0]), axis=1)
+            is_new = ~np.isin(tested_units[:, 1], searched_units[is_free, 0])
+        is_kept = keep.arrays["kept"][tested]
+        if not (is_free.any() and is_kept[is_new].any()):
+            return Artifact(reason=_TOO_FEW)
         arrays = {"searched": searched[is_free], "searched_units": searched_units[is_free]}
-        arrays |= {"tested": tested, "tested_units": tested_units, "is_kept": is_kept}
-        return Artifact(arrays, {"_test": [{"n_seen": n_seen}]})
+        arrays |= {"tested": tested[is_new], "tested_units": tested_units[is_new]}
+        arrays |= {"is_kept": is_kept[is_new], "source_of": source_of}
+        return Artifact(arrays, {"_test": [{"n_seen": n_seen + int(is_kept[~is_new].sum())}]})
+
+    def _sources_within(self, part: Ints) -> Ints:
+        """-1 for an example that has no partner there."""
+        if self.partnering is None or not len(part):
+            return part
+        values, groups = (each[part] for each in self.partnering)
+        partners = draw_partners(values, groups, random_stream(self.seed, "partners in a part"))
+        return np.where(partners < 0, -1, part[partners])
 
     def expected(self, use: Use) -> float:
         """About how many pairs, before the split is drawn."""
@@ -116,7 +136,8 @@ class MeasuredPairs(Inputs):
             [self.measure],
             fields=fields_of([self.measure], prompts.fields),
         )
-        pairs = ((bases[index], sources[index]) for index in examples)
+        source_of = context.read(self.pairs).arrays["source_of"]
+        pairs = ((bases[index], sources[source_of[index]]) for index in examples)
         return measurement, [SourcePrompt(s.prompt, list(_origins(b, s))) for b, s in pairs]
 
     def tokens_run(self, sizes: DataSizes) -> tuple[float, float]:

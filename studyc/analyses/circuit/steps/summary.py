@@ -65,6 +65,7 @@ class CircuitResults(Step):
                 {"site": " → ".join(filter(None, (e["source"], e.get("target"))))},
                 e["score"],
                 bool(e["in_circuit"]),
+                context.read(self.checks).row("_gap")["sign"],
             )
             for e in edges
             if e["significant"]
