@@ -16,7 +16,7 @@ from studyc.data.conversations import prompts_of
 from studyc.data.counterfactuals import Counterfactuals, counterfactuals_of
 from studyc.data.downloads import NotFetched
 from studyc.data.evaluation import Evaluator, Reported
-from studyc.data.few_shot import with_demonstrations
+from studyc.data.few_shot import check_few_shot, with_demonstrations
 from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
 from studyc.data.joining import read_files
 from studyc.data.names import Definition
@@ -38,7 +38,6 @@ from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.conversations import FEW_SHOT, OUTPUT
 from studyc.spec.diagnostics import Findings, KeyPath
-from studyc.spec.evaluator import matches
 from studyc.spec.examples import Subset
 from studyc.spec.study import Study, Task
 
@@ -115,7 +114,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     late = outcomes.outcome_names(task, headings or (), defined)
     late_concepts = outcomes.set_apart(task, at, defined, late, findings)
     has_shots = task.few_shot is not None and FEW_SHOT not in {*(headings or ()), *defined}
-    can_draw = task.few_shot is None or _check_few_shot(
+    can_draw = task.few_shot is None or check_few_shot(
         task, at, defined, findings, is_free=has_shots
     )
     headings = headings and [*headings, *late_concepts, *[FEW_SHOT] * has_shots]
@@ -217,7 +216,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     for key, text in ((k, text) for k, text in task.measures.items() if isinstance(text, str)):
         with _reporting((*at, "measures", key), findings):
             measures[key] = Formula.of(text, task, evaluator, {OUTPUT})
-            _try_out(measures[key])
+            outcomes.try_out(measures[key])
     with _reporting((*at, "unit"), findings):
         if late_concepts or any(each.asks_of(study, name) for _, each in study.analyses):
             answer_unit = unit_of_answers(answers, task, defined, columns, count)
@@ -251,7 +250,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
                     else answer_unit
                 )
                 if task.unit is None and concept.unit is None and units[key].column is None:
-                    _check_rows_are_distinct(subject, prompts, columns)
+                    outcomes.check_rows_are_distinct(subject, prompts, columns)
                 continue
             units[key] = unit_of(key, concept, targets[key], task, defined, columns)
             if probes and (rival := units[key].rival):
@@ -286,47 +285,6 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     )
 
 
-def _try_out(measure: Formula) -> None:
-    """Finds a faulty pattern before the model runs. Other faults may depend on the output."""
-    for pattern in measure.expression.patterns:
-        try:
-            matches("", pattern)
-        except UserError:
-            raise
-        except Exception as error:
-            hint = "put a backslash before each sign that is meant as itself"
-            raise UserError(f"`{pattern}` is no regular expression: {error}", hint) from None
-
-
-def _check_few_shot(
-    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings, *, is_free: bool
-) -> bool:
-    here = (*at, FEW_SHOT)
-    uses = names.uses(task, at, defined)
-    if not is_free:
-        findings.error(here, "a column is named `few_shot` too", "rename it", at_key=True)
-    elif FEW_SHOT not in dict(uses):
-        findings.error(
-            here, "nothing reads the demonstrations", "put `{few_shot}` in the prompt", at_key=True
-        )
-    earlier = {
-        ("split",),
-        ("unit",),
-        ("answer",),
-        (FEW_SHOT,),
-        ("examples", "where"),
-        ("examples", "sample"),
-    }
-    too_early = [
-        place
-        for name, place in uses
-        if {place[2:3], place[2:4]} & earlier and FEW_SHOT in names.names_behind([name], defined)
-    ]
-    for place in too_early:
-        findings.error(place, "the demonstrations are drawn after this, and are not known here")
-    return is_free and not too_early
-
-
 def _answers(key: str, evaluator: Evaluator, prompts: dict[str, Prompts]) -> tuple[Answer, ...]:
     answers = answers_of(evaluator, key)
     longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
@@ -355,18 +313,6 @@ def _parts_are_known(task: Task) -> bool:
 def _wanted(task: Task, at: KeyPath, defined: dict[str, Definition]) -> set[str]:
     """The columns of its source that a task reads."""
     return {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
-
-
-def _check_rows_are_distinct(subject: str, prompts: dict[str, Prompts], columns: Columns) -> None:
-    """What settles an outcome is not known before the model runs, so no unit can be inferred."""
-    fields = dict.fromkeys(name for each in prompts.values() for name in each.fields)
-    for name in filter(columns.has, fields):
-        if 1 < (count := len(np.unique(codes := columns[name]))) < 0.9 * len(codes):
-            raise UserError(
-                f"{subject} may be settled by `{name}`, which has only {count:,} values, and a "
-                "probe could then learn it by rote",
-                f"state `unit: {name}` or another column, or `unit: none` if rows are independent",
-            )
 
 
 def _read_source(

@@ -6,13 +6,46 @@ from dataclasses import replace
 import numpy as np
 
 from studyc.core.arrays import Ints, number_distinct, random_stream
+from studyc.data import names
 from studyc.data.evaluation import Evaluator
 from studyc.data.grouping import Grouping
+from studyc.data.names import Definition
 from studyc.data.prompts import fill
 from studyc.data.splits import PARTS, assign_parts, join_groups, part_sizes
 from studyc.errors import UserError
 from studyc.spec import limits
+from studyc.spec.conversations import FEW_SHOT
+from studyc.spec.diagnostics import Findings, KeyPath
 from studyc.spec.study import Task
+
+
+def check_few_shot(
+    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings, *, is_free: bool
+) -> bool:
+    here = (*at, FEW_SHOT)
+    uses = names.uses(task, at, defined)
+    if not is_free:
+        findings.error(here, "a column is named `few_shot` too", "rename it", at_key=True)
+    elif FEW_SHOT not in dict(uses):
+        findings.error(
+            here, "nothing reads the demonstrations", "put `{few_shot}` in the prompt", at_key=True
+        )
+    earlier = {
+        ("split",),
+        ("unit",),
+        ("answer",),
+        (FEW_SHOT,),
+        ("examples", "where"),
+        ("examples", "sample"),
+    }
+    too_early = [
+        place
+        for name, place in uses
+        if {place[2:3], place[2:4]} & earlier and FEW_SHOT in names.names_behind([name], defined)
+    ]
+    for place in too_early:
+        findings.error(place, "the demonstrations are drawn after this, and are not known here")
+    return is_free and not too_early
 
 
 def with_demonstrations(

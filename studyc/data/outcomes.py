@@ -11,14 +11,19 @@ from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+
 from studyc.data import names
 from studyc.data.evaluation import Evaluator
 from studyc.data.names import Definition
+from studyc.data.prompts import Prompts
 from studyc.data.table import Column, plain
+from studyc.data.units import Columns
 from studyc.errors import UserError
 from studyc.spec.concept import Concept
 from studyc.spec.conversations import CORRECT, OUTPUT
 from studyc.spec.diagnostics import Findings, KeyPath
+from studyc.spec.evaluator import matches
 from studyc.spec.expressions import Expression
 from studyc.spec.study import Task
 
@@ -115,3 +120,27 @@ def possible_values(concept: Concept) -> list[Any] | None:
 def stand_in(concept: Concept, count: int) -> Column:
     values = possible_values(concept)
     return list(range(count) if values is None else islice(cycle(values), count))
+
+
+def try_out(measure: Formula) -> None:
+    """Finds a faulty pattern before the model runs. Other faults may depend on the output."""
+    for pattern in measure.expression.patterns:
+        try:
+            matches("", pattern)
+        except UserError:
+            raise
+        except Exception as error:
+            hint = "put a backslash before each sign that is meant as itself"
+            raise UserError(f"`{pattern}` is no regular expression: {error}", hint) from None
+
+
+def check_rows_are_distinct(subject: str, prompts: dict[str, Prompts], columns: Columns) -> None:
+    """What settles an outcome is not known before the model runs, so no unit can be inferred."""
+    fields = dict.fromkeys(name for each in prompts.values() for name in each.fields)
+    for name in filter(columns.has, fields):
+        if 1 < (count := len(np.unique(codes := columns[name]))) < 0.9 * len(codes):
+            raise UserError(
+                f"{subject} may be settled by `{name}`, which has only {count:,} values, and a "
+                "probe could then learn it by rote",
+                f"state `unit: {name}` or another column, or `unit: none` if rows are independent",
+            )
