@@ -61,19 +61,9 @@ _ATTENDING = {
     },
     "interventions": {
         "knockout": {"type": "knockout", "to": "noun"},
-        "patch, into the logits": {
-            "type": "patch",
-            "from": "other",
-            "sites": "heads",
-            "into": "logits",
-        },
+        "patch, into the logits": _KEYS["patch"]
+        | {"type": "patch", "sites": "heads", "into": "logits"},
         "circuit": {"type": "circuit", "from": "other"},
-        "circuit, of nodes": {
-            "type": "circuit",
-            "from": "other",
-            "method": "eap",
-            "level": "nodes",
-        },
     },
 }
 # These belong to the paper's published columns, which no finding reads.

@@ -141,6 +141,7 @@ CASES = {
         KERNELS,
         lambda: {
             "examples": "{grid: {a: 0..29999}}",
+            "concepts": "{}",
             "models": "{m: {source: a/b, layers: 1..9}}",
             "probes": "{p: {type: similarity, examples: 30000}}",
         },

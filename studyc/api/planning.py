@@ -105,7 +105,7 @@ def plan(
     seconds = estimate_seconds(checked, ready.models, own, tokenised, ready.device)
     variants = [_priced(each, due, tokenised, ready.device) for each in ready.variants]
     return Preview(
-        cells=len(ready.plan.tables["cells"]),
+        cells=len(ready.plan.tables.get("cells", ())),
         steps=statuses,
         models=ready.plan.tables["models"],
         tokens=tokens,

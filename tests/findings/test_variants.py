@@ -78,6 +78,12 @@ def test_a_variants_rows_equal_those_of_the_study_edited_by_hand(study, tmp_path
     assert plain["variants"] == plain["robustness"] == []
 
 
+def test_a_study_without_a_probe_is_planned_with_its_usual_variants(study, tmp_path):
+    preview = studyc.plan(study | {"probes": {}}, out=tmp_path, robust=True)
+    assert preview.cells == 0
+    assert any("interventions.heads.with" in each["name"] for each in preview.variants)
+
+
 def test_variants_that_change_no_prompt_or_model_capture_nothing_again(study, tmp_path):
     varied = study | {"vary": {"seed": [1], "interventions.heads.with": ["zero"]}}
     preview = studyc.plan(varied, out=tmp_path)

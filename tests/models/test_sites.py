@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.edits import Edit, intervene
 from studyc.core.featurizers import Subspace
-from studyc.core.sites import PARTS_BY_HEAD, WHOLE_PARTS, Site, part_of, sites_named
+from studyc.core.sites import PARTS_BY_HEAD, PATTERNS, WHOLE_PARTS, Site, part_of, sites_named
 from studyc.errors import UserError
 from studyc.models.anatomy import ANATOMIES
 from studyc.models.language_model import LanguageModel
@@ -19,8 +19,10 @@ from tests.support.planted import orthonormal
 
 
 def every_site(model):
+    """But for the patterns, which no plain hook can see. They have tests of their own."""
     extents = model.network.extents
-    names = [name for name in (*WHOLE_PARTS, *PARTS_BY_HEAD) if part_of(name) in extents]
+    parts = extents.keys() - PATTERNS
+    names = [name for name in (*WHOLE_PARTS, *PARTS_BY_HEAD) if part_of(name) in parts]
     return sites_named(names, range(len(model.network.blocks)), extents)
 
 

@@ -47,6 +47,9 @@ def test_format_1_opens_whole(first):
     later |= {"erasures", "erasure_effects", "autoencoders", "feature_sets", "features"}
     later |= {"example_tokens", "outputs", "alarm_rates", "roc_curves", "token_scores"}
     later |= {"top_examples", "activity", "steered_tokens", "chosen_sites", "lens_grid"}
+    later |= {"attention_patterns", "attention_scores", "circuit_searches", "circuits", "edges"}
+    later |= {"variants", "robustness", "robust_sites", "expectations"}
+    later |= {"similarities", "model_transfers"}
     assert empty == {
         "counterfactuals",
         "predictions",

@@ -10,7 +10,7 @@ import transformers
 import studyc
 from studyc.api.arrays import compute
 from studyc.api.preparing import prepare, read
-from studyc.core.sites import PARTS_BY_HEAD, WHOLE_PARTS, Site, sites_named
+from studyc.core.sites import PARTS_BY_HEAD, PATTERNS, WHOLE_PARTS, Site, sites_named
 from studyc.models.checkpoints import model_class
 from studyc.models.devices import choose_hardware
 from studyc.planning.planner import Planner
@@ -85,7 +85,7 @@ def test_every_site_and_position_equals_plain_hooks(source, models, tmp_path):
     planner, [model] = Planner(checked, ready.models), ready.models
     last = model.origin.checkpoint.n_layers - 1
     sites = sites_named([*WHOLE_PARTS, *PARTS_BY_HEAD], [last - 1, last], model.extents)
-    sites = [site for site in sites if site.part in model.extents]
+    sites = [site for site in sites if site.part in model.extents.keys() - PATTERNS]
     sites = [site for site in sites if site.head in (0, model.extents[site.part].heads - 1)]
     points = {point.read_at: point for point in planner.points("m", "t")}
     steps = {(at, site): planner.activations(points[at], site) for at in points for site in sites}
