@@ -92,7 +92,7 @@ def plan(
             tokenised |= {step: step.compute()} if is_reached else {}
         elif isinstance(step, Tokenize) and status.cached is not None:
             artifact = tokenised[step] = ready.index.read(step) if status.cached else step.compute()
-            if step.variant:
+            if step.study_variant:
                 continue
             warnings = {"warnings": list(artifact.tables["warnings"])}
             for position in positions[step]:
@@ -100,8 +100,10 @@ def plan(
                     warnings["warnings"].append(warning(first_token_message(count)))
             tokens.append({**step.about, **artifact.row("token_samples"), **warnings})
     due = set(ready.due())
-    statuses = [status for status in statuses if not status.step.variant or status.step in due]
-    own = [step for step in ready.plan.steps if step in due and not step.variant]
+    statuses = [
+        status for status in statuses if not status.step.study_variant or status.step in due
+    ]
+    own = [step for step in ready.plan.steps if step in due and not step.study_variant]
     seconds = estimate_seconds(checked, ready.models, own, tokenised, ready.device)
     variants = [_priced(each, due, tokenised, ready.device) for each in ready.variants]
     return Preview(

@@ -44,7 +44,7 @@ class Prepared:
     def footprint(self) -> Footprint:
         """Variants may come to share more than can be foreseen, so they add to the most alone."""
         due = self.due()
-        own = estimate(self.checked, self.models, [step for step in due if not step.variant])
+        own = estimate(self.checked, self.models, [step for step in due if not step.study_variant])
         others = [
             estimate(each.checked, each.models, [s for s in due if s.variant == each.variant.name])
             for each in self.variants
@@ -57,7 +57,7 @@ class Prepared:
         """The steps that are not cached, but for those of a variant that equal earlier ones."""
         firsts = first_of_their_kind(self.plan.steps) if self.variants else set()
         missing = [step for step in self.plan.steps if not self.index.is_cached(step)]
-        return [step for step in missing if not step.variant or step in firsts]
+        return [step for step in missing if not step.study_variant or step in firsts]
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -134,7 +134,7 @@ def _without_failed_variants(
     ready: Prepared, runner: Runner, failure: Failure
 ) -> tuple[Prepared, Failure | None]:
     """If only variants have failed, the run is complete."""
-    errors = {step.variant: cause_of(error) for step, error in runner.failed.items()}
+    errors = {step.study_variant: cause_of(error) for step, error in runner.failed.items()}
     rows = [
         row | {"error": row["error"] or errors.get(row["name"])}
         for row in ready.plan.tables["variants"]
@@ -213,7 +213,7 @@ def _recording_failure(ready: Prepared, tally: Tally, started: datetime) -> Iter
 
 def _check_something_is_kept(ready: Prepared) -> None:
     """One model that answers nothing only declines its cells. If all do, there is no result."""
-    keeps = [step for step in ready.plan.steps if isinstance(step, Keep) and not step.variant]
+    keeps = [step for step in ready.plan.steps if isinstance(step, Keep) and not step.study_variant]
     if keeps and not ready.checked.streams and all(ready.index.read(step).reason for step in keeps):
         problem = ready.index.read(keeps[0]).row("warnings")
         raise UserError(f"{describe(keeps[0].about)}: {problem['message']}", problem["hint"])

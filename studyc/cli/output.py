@@ -148,7 +148,7 @@ def print_plan_json(preview: Preview) -> None:
     steps = [
         {"kind": s.step.kind, "device": s.step.device, "cached": s.cached, "why": s.why}
         | {"size": s.step.size, **s.step.about}
-        | ({"variant": s.step.variant} if s.step.variant else {})
+        | ({"variant": s.step.study_variant} if s.step.study_variant else {})
         for s in preview.steps
     ]
     summary = {"cells": preview.cells, "device": preview.device, "models": preview.models}
@@ -183,7 +183,7 @@ def print_plan(preview: Preview) -> None:
             status.why or "cached",
         )
         for status in preview.steps
-        if not status.step.variant
+        if not status.step.study_variant
     )
     print()
     rows = [(*group[:3], count, *group[3:]) for group, count in groups.items()]

@@ -61,7 +61,7 @@ class Draft:
         It is known by `kind` and `about` alone, so each point of a sweep needs a label of its own.
         """
         if (identity := (kind, *about.items())) not in self.steps:
-            self.steps[identity] = kind(about=about, variant=self.variant, **fields)
+            self.steps[identity] = kind(about=about, study_variant=self.variant, **fields)
         return cast(S, self.steps[identity])
 
     def share(self, kind: type[S], about: Labels, fields: Callable[[], dict[str, Any]]) -> S:

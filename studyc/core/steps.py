@@ -123,7 +123,7 @@ class Step(_Record):
     about: Mapping[str, str | int] = field(compare=False)
     """Names the step for people. Names change no result."""
     size: str = field(compare=False, default="")
-    variant: str = field(compare=False, default="")
+    study_variant: str = field(compare=False, default="")
     """The name of the study's variant that it is for. It is empty for the study as written."""
 
     def __repr__(self) -> str:
@@ -131,7 +131,7 @@ class Step(_Record):
 
     @property
     def name(self) -> str:
-        return f"{self.kind} {describe(self.about, self.variant)}"
+        return f"{self.kind} {describe(self.about, self.study_variant)}"
 
     @property
     def model(self) -> "Weights | None":

@@ -32,7 +32,7 @@ class Job:
 
     @property
     def subject(self) -> str:
-        return describe(dict(self.steps[0].batch.about), self.steps[0].variant)
+        return describe(dict(self.steps[0].batch.about), self.steps[0].study_variant)
 
     @property
     def title(self) -> str:
@@ -56,7 +56,7 @@ class Schedule:
         jobs: dict[tuple[str, Batch], Job] = {}
         job_of: dict[Step, Job] = {}
         for step in plan.steps:
-            job_of[step] = jobs.setdefault((step.variant, step.batch), Job(len(jobs), []))
+            job_of[step] = jobs.setdefault((step.study_variant, step.batch), Job(len(jobs), []))
             job_of[step].steps.append(step)
         self._sorter = TopologicalSorter(
             {job: {job_of[i] for step in job.steps for i in step.inputs} for job in jobs.values()}

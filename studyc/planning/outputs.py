@@ -65,9 +65,8 @@ class Outputs:
 
     def continued(self, point: ReadPoint) -> Continued:
         tokens = self._planner.tokens(point)
-        options = {
-            each.name: getattr(tokens, each.name) for each in fields(tokens) if each.name != "about"
-        }
+        names = {each.name for each in fields(tokens)} - {"about", "study_variant"}
+        options = {name: getattr(tokens, name) for name in names}
         options |= {
             "prompted": tokens,
             "generated": self.generated(point),

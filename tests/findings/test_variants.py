@@ -88,7 +88,7 @@ def test_variants_that_change_no_prompt_or_model_capture_nothing_again(study, tm
     varied = study | {"vary": {"seed": [1], "interventions.heads.with": ["zero"]}}
     preview = studyc.plan(varied, out=tmp_path)
     assert not [
-        s for s in preview.steps if s.step.variant and s.step.kind in ("capture", "tokenize")
+        s for s in preview.steps if s.step.study_variant and s.step.kind in ("capture", "tokenize")
     ]
     assert all(each["steps"] and each["seconds"] > 0 for each in preview.variants)
     run = run_study(varied, out=tmp_path)
