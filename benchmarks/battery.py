@@ -203,7 +203,7 @@ def main():
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS)
     parser.add_argument("--ground", default="gpt2-pythia", choices=GROUNDS)
     parser.add_argument(
-        "--worlds", type=int, nargs=4, default=[100, 30, 20, 20], help=f"of {', '.join(KINDS)}"
+        "--worlds", type=int, nargs=4, default=[100, 30, 20, 10], help=f"of {', '.join(KINDS)}"
     )
     parser.add_argument("--seed", type=int, default=2026)
     parser.add_argument("--out", type=Path, default=Path("runs/battery"), help="to resume from")

@@ -46,7 +46,9 @@ class Prepared:
         due = self.due()
         own = estimate(self.checked, self.models, [step for step in due if not step.study_variant])
         others = [
-            estimate(each.checked, each.models, [s for s in due if s.variant == each.variant.name])
+            estimate(
+                each.checked, each.models, [s for s in due if s.study_variant == each.variant.name]
+            )
             for each in self.variants
             if each.checked
         ]
