@@ -32,7 +32,7 @@ def measure(name, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=["months", "sentiment", "greater-than"])
+    parser.add_argument("studies", nargs="*", default=["numbers", "truth", "greater-than"])
     print_setup("transformers")
     for name in parser.parse_args().studies:
         with TemporaryDirectory() as temporary:
