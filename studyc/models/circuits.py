@@ -23,9 +23,9 @@ from studyc.models.modules import on_input, on_output
 from studyc.models.network import hidden_of, with_hidden
 from studyc.models.paired import PairedBatch, SourcePrompt, in_pairs
 from studyc.models.spans import Spans
-from studyc.models.wiring import Projection, Reader, Wiring, Writer
+from studyc.models.wiring import Projection, StreamReader, StreamWriter, Wiring
 
-Activations = dict[Writer | Reader | None, Tensor]
+Activations = dict[StreamWriter | StreamReader | None, Tensor]
 """Of a pass: each writer's, each reader's stream, and under None the last stream."""
 
 
@@ -108,7 +108,7 @@ def _running(
     differences = of_source[None].new_empty(len(active), *of_source[None].shape)
     streams = of_source if adds else {}
 
-    def write(writer: Writer, places: slice, activations: Tensor) -> None:
+    def write(writer: StreamWriter, places: slice, activations: Tensor) -> None:
         difference = (activations - of_source[writer]) * (1 if adds else -1)
         writer.write(
             difference, (active[places] - writer.sources.start).tolist(), differences[places]
@@ -121,13 +121,13 @@ def _running(
         summed = torch.addmm(stream.flatten(), edges, differences[:count].flatten(1))
         return summed.view(-1, *stream.shape)
 
-    def read_shared(reader: Reader, given: Tensor) -> Tensor:
+    def read_shared(reader: StreamReader, given: Tensor) -> Tensor:
         """An MLP's input, or that of the heads which no listed edge leads to."""
         stream = streams[reader]
         stream = stream if reader.projections else inputs_of(reader.targets, stream)[0]
         return reader.normalised(stream).to(given).view(given.shape)
 
-    def read_apart(reader: Reader, projection: Projection, output: Tensor) -> Tensor:
+    def read_apart(reader: StreamReader, projection: Projection, output: Tensor) -> Tensor:
         which = np.flatnonzero(listed[projection.targets].any(axis=1)).tolist()
         inputs = inputs_of([projection.targets[index] for index in which], streams[reader])
         shifts = reader.normalised(inputs).sub_(reader.normalised(streams[reader]))
@@ -157,7 +157,7 @@ def _running(
         yield
 
 
-def _keeping_stream(reader: Reader, streams: Activations, device: torch.device) -> Any:
+def _keeping_stream(reader: StreamReader, streams: Activations, device: torch.device) -> Any:
     """Unless it is known. The norm is later called on other streams too."""
 
     def keep(stream: Tensor) -> Tensor:

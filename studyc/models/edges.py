@@ -20,7 +20,7 @@ from studyc.models.modules import on_input, on_output
 from studyc.models.network import hidden_of
 from studyc.models.paired import PairedBatch, SourcePrompt, in_pairs
 from studyc.models.passes import Pass, check_finite
-from studyc.models.wiring import Reader, Wiring
+from studyc.models.wiring import StreamReader, Wiring
 
 
 def score_edges(
@@ -47,7 +47,7 @@ class _Gradient:
     s × (centred(gain × v) − x̂ × (x̂ · gain × v) / width), where x̂ is s × centred(x).
     """
 
-    def __init__(self, reader: Reader, tokens: Tensor) -> None:
+    def __init__(self, reader: StreamReader, tokens: Tensor) -> None:
         self._reader = reader
         self._tokens = tokens
         self._seen: dict[str, Tensor] = {}

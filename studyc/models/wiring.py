@@ -50,7 +50,7 @@ class Norm:
 
 
 @dataclass(frozen=True, eq=False)
-class Writer:
+class StreamWriter:
     """The embeddings, the heads of one layer, or an MLP."""
 
     site: Site
@@ -104,7 +104,7 @@ class Projection:
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class StreamReader:
     """The attention or the MLP of one layer, as it reads the residual stream."""
 
     targets: range
@@ -129,8 +129,8 @@ class Wiring:
         self._anatomy = anatomy = ANATOMIES[network.config.model_type]
         heads, groups = (network.extents[part].heads for part in PROJECTIONS[:2])
         self.graph = Graph(len(network.blocks), heads, groups, anatomy.is_parallel(network.config))
-        self.writers = [Writer(Site(-1, "embeddings"), range(1))]
-        self.readers: list[Reader] = []
+        self.writers = [StreamWriter(Site(-1, "embeddings"), range(1))]
+        self.readers: list[StreamReader] = []
         """Without the logits, which read the last block's output."""
         with torch.no_grad():
             for layer in range(len(network.blocks)):
@@ -143,17 +143,21 @@ class Wiring:
         heads = self.graph.heads_of(layer)
         projection = module(anatomy.attention_out)
         self.writers += [
-            Writer(Site(layer, "all_heads"), heads, projection, norm(anatomy.attention_norm)),
-            Writer(Site(layer, "mlp"), range(heads.stop, heads.stop + 1)),
+            StreamWriter(Site(layer, "all_heads"), heads, projection, norm(anatomy.attention_norm)),
+            StreamWriter(Site(layer, "mlp"), range(heads.stop, heads.stop + 1)),
         ]
         targets = self.graph.projections_of(layer)
         projections = self._projections(layer)
         attention_norm, mlp_norm = map(norm, anatomy.input_norms)
         mlp = self.network.blocks[layer].get_submodule(anatomy.mlp_in)
         self.readers += [
-            Reader(targets, attention_norm, [each.module for each in projections], projections),
+            StreamReader(
+                targets, attention_norm, [each.module for each in projections], projections
+            ),
             # Most parallel blocks have one norm for both.
-            Reader(range(targets.stop, targets.stop + 1), mlp_norm or attention_norm, [mlp], []),
+            StreamReader(
+                range(targets.stop, targets.stop + 1), mlp_norm or attention_norm, [mlp], []
+            ),
         ]
 
     def _norm(self, layer: int, path: str) -> Norm | None:

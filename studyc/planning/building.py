@@ -16,7 +16,7 @@ from studyc.planning.planner import Planner
 from studyc.spec.analyses import Analysis, Probe
 from studyc.spec.thresholds import Thresholds
 from studyc.steps.example_tokens import ListTokens
-from studyc.steps.judging import Claims, Judge
+from studyc.steps.judging import AnalysisClaims, Judge
 from studyc.steps.selection import Keep
 from studyc.steps.synthetic import RandomCode
 
@@ -63,7 +63,7 @@ def _plan_findings(name: str, analysis: Analysis, planner: Planner) -> None:
             for model in planner.models
             if isinstance(model.origin, Weights) and model.origin.dtype != "float32"
         }
-        fields = {"claims": Claims(name, analysis.type, sources, dtypes)}
+        fields = {"claims": AnalysisClaims(name, analysis.type, sources, dtypes)}
         planner.draft.share(Judge, about, fields.copy)
 
 

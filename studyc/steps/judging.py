@@ -48,7 +48,7 @@ class EvidenceSource(Inputs):
     labels: Mapping[str, Any]
 
 
-class Claims(Inputs):
+class AnalysisClaims(Inputs):
     """All the evidence of one analysis."""
 
     analysis: str
@@ -126,7 +126,7 @@ class Claims(Inputs):
 class Judge(Step):
     kind = "findings"
 
-    claims: Claims
+    claims: AnalysisClaims
 
     def without(self, missing: Set[Step]) -> Step | None:
         sources = tuple(source for source in self.claims.sources if source.step not in missing)

@@ -6,7 +6,7 @@ from typing import Any
 
 from studyc.core.steps import Artifact, Context, Row, Step
 from studyc.stats.verdicts import PREREQUISITES, UNITS_FOR_A_YES, Evidence, Judgement, judge_claims
-from studyc.steps.judging import ASKED, PLACE, SUBJECT, Claims, SignificantSite
+from studyc.steps.judging import ASKED, PLACE, SUBJECT, AnalysisClaims, SignificantSite
 
 _RISING = ("logit_difference", "log_probability", "probability_difference", "accuracy")
 """The measures that rise as the answer gets likelier."""
@@ -48,7 +48,7 @@ class _Finding:
         return judge_claims(filter(None, ([evidence], self.premise)))[0]
 
 
-def _findings(claims: Claims, context: Context) -> dict[str, _Finding]:
+def _findings(claims: AnalysisClaims, context: Context) -> dict[str, _Finding]:
     asked = {k: v for subject in claims.by_subject(context, ASKED) for k, v in subject.items()}
     sites = claims.significant_sites(context)
     findings = {}
@@ -65,8 +65,8 @@ def _findings(claims: Claims, context: Context) -> dict[str, _Finding]:
 class CompareVariant(Step):
     kind = "robustness"
 
-    as_written: Claims
-    varied: Claims
+    as_written: AnalysisClaims
+    varied: AnalysisClaims
     twins: tuple[str, ...]
     """The models that the variant leaves untrained, in which a yes should vanish."""
     effect_sign: int
