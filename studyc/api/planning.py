@@ -103,8 +103,8 @@ def plan(
     statuses = [
         status for status in statuses if not status.step.study_variant or status.step in due
     ]
-    own = [step for step in ready.plan.steps if step in due and not step.study_variant]
-    seconds = estimate_seconds(checked, ready.models, own, tokenised, ready.device)
+    as_written = [step for step in ready.plan.steps if step in due and not step.study_variant]
+    seconds = estimate_seconds(checked, ready.models, as_written, tokenised, ready.device)
     variants = [_priced(each, due, tokenised, ready.device) for each in ready.variants]
     return Preview(
         cells=len(ready.plan.tables.get("cells", ())),

@@ -44,7 +44,9 @@ class Prepared:
     def footprint(self) -> Footprint:
         """Variants may come to share more than can be foreseen, so they add to the most alone."""
         due = self.due()
-        own = estimate(self.checked, self.models, [step for step in due if not step.study_variant])
+        as_written = estimate(
+            self.checked, self.models, [step for step in due if not step.study_variant]
+        )
         others = [
             estimate(
                 each.checked, each.models, [s for s in due if s.study_variant == each.variant.name]
@@ -52,8 +54,10 @@ class Prepared:
             for each in self.variants
             if each.checked
         ]
-        most = sum(each.disk_most for each in (own, *others))
-        return Footprint(own.disk_least, most, max(each.memory for each in (own, *others)))
+        most = sum(each.disk_most for each in (as_written, *others))
+        return Footprint(
+            as_written.disk_least, most, max(each.memory for each in (as_written, *others))
+        )
 
     def due(self) -> list[Step]:
         """The steps that are not cached, but for those of a variant that equal earlier ones."""

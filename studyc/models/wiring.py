@@ -138,10 +138,10 @@ class Wiring:
 
     def _add_block(self, layer: int) -> None:
         anatomy = self._anatomy
-        module = dict(self.network.blocks[layer].named_modules()).get
+        block = self.network.blocks[layer]
         norm = partial(self._norm, layer)
         heads = self.graph.heads_of(layer)
-        projection = module(anatomy.attention_out)
+        projection = block.get_submodule(anatomy.attention_out)
         self.writers += [
             StreamWriter(Site(layer, "all_heads"), heads, projection, norm(anatomy.attention_norm)),
             StreamWriter(Site(layer, "mlp"), range(heads.stop, heads.stop + 1)),
@@ -149,7 +149,7 @@ class Wiring:
         targets = self.graph.projections_of(layer)
         projections = self._projections(layer)
         attention_norm, mlp_norm = map(norm, anatomy.input_norms)
-        mlp = self.network.blocks[layer].get_submodule(anatomy.mlp_in)
+        mlp = block.get_submodule(anatomy.mlp_in)
         self.readers += [
             StreamReader(
                 targets, attention_norm, [each.module for each in projections], projections

@@ -37,8 +37,8 @@ class Survival:
         if not variants:
             yield f"{subject} is tested by {among}."
         elif finding["verdict"] != "yes":
-            found = f"with {_causes(against, variants)}, but in no other" if against else "in none"
-            yield f"{subject} is found {found} of {among}."
+            where = f"with {_causes(against, variants)}, but in no other" if against else "in none"
+            yield f"{subject} is found {where} of {among}."
         else:
             but = f", but not with {_causes(against, variants)}" if against else ""
             yield f"{subject} holds in {len(variants) - len(against):,} of {among}{but}."

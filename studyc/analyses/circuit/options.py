@@ -173,7 +173,7 @@ class CircuitIntervention(Intervention, Covering):
         pairing = self._pairing(name, planner, point)
         sources = planner.tokens(point, None if pairing["partnering"] else self.counterfactual)
         pairs = add(CircuitPairs, about, sources=sources, **pairing)
-        measured = MeasuredPairs(pairs, planner.task_prompts(point), sources, measure)
+        measured = MeasuredPairs(pairs, planner.task_prompts(point), measure)
         running: dict[str, Any] = {"weights": weights, "measured": measured, "size": sources.size}
         search = add(ScoreEdges, about, steps=steps, of_nodes=self.level == "nodes", **running)
         running |= {"search": search, "seed": study.seed}
@@ -186,7 +186,6 @@ class CircuitIntervention(Intervention, Covering):
             search=search,
             test=add(TestCircuits, about, **tried, **running),
             measure=measure,
-            is_held_out=self.part == "test",
             tolerance=thresholds.faithful_within,
             effect_level=patching.effect_level,
             dtype=weights.dtype,

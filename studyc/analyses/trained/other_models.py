@@ -82,11 +82,15 @@ def plan_other_models(
 
 
 def _in_other_models(target: ProbeTarget, site: Site) -> Iterator[ReadPoint]:
-    own = target.point
+    trained_at = target.point
     for name in target.probe.test_on_models:
-        points = [p for p in target.planner.points(name, own.task) if p.model is not own.model]
-        prompt = counterpart(own.prompt, {point.prompt for point in points})
-        read_at = counterpart(own.read_at, {point.read_at for point in points})
+        points = [
+            p
+            for p in target.planner.points(name, trained_at.task)
+            if p.model is not trained_at.model
+        ]
+        prompt = counterpart(trained_at.prompt, {point.prompt for point in points})
+        read_at = counterpart(trained_at.read_at, {point.read_at for point in points})
         for point in (p for p in points if (p.prompt, p.read_at) == (prompt, read_at)):
             other = point.model
             layers = (
@@ -94,8 +98,12 @@ def _in_other_models(target: ProbeTarget, site: Site) -> Iterator[ReadPoint]:
                 if isinstance(other.origin, Weights)
                 else other.layers
             )
-            is_alike = other.extents.get(site.part) == own.model.extents.get(site.part)
-            if other.reachable and own.model.reachable and not (is_alike and site.layer in layers):
+            is_alike = other.extents.get(site.part) == trained_at.model.extents.get(site.part)
+            if (
+                other.reachable
+                and trained_at.model.reachable
+                and not (is_alike and site.layer in layers)
+            ):
                 raise UserError(
                     f"`{name}` has no `{site.name}` in layer {site.layer} like the probe's",
                     "a probe needs the same width; a `similarity` probe compares any two models",

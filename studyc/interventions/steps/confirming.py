@@ -99,10 +99,12 @@ class Confirm(Step):
             [row for row in context.read(self.effects).tables[name] if row["search"] == self.search]
             for name in ("_headlines", "_sound")
         )
-        own = (self._evidence(row, context) for row in headlines if not row.get("is_asked"))
+        largest = (self._evidence(row, context) for row in headlines if not row.get("is_asked"))
         asked = (self._evidence(row, context) for row in headlines if row.get("is_asked"))
         sites = (SignificantSite(row["labels"], row["estimate"]) for row in sound)
-        tables = evidence_table(own) | evidence_table(asked, ASKED) | sites_table("effect", sites)
+        tables = (
+            evidence_table(largest) | evidence_table(asked, ASKED) | sites_table("effect", sites)
+        )
         return Artifact(tables=tables)
 
     def _evidence(self, row: Row, context: Context) -> Evidence:

@@ -112,7 +112,6 @@ class MeasuredPairs(Inputs):
 
     pairs: CircuitPairs
     prompts: TaskPrompts
-    sources: Tokenize
     measure: str
 
     def asked(
@@ -126,7 +125,7 @@ class MeasuredPairs(Inputs):
             self,
             lambda: (
                 prompts.tokens.examples(context),
-                self.sources.examples(context),
+                self.pairs.sources.examples(context),
                 prompts.choices(context),
             ),
         )
@@ -143,7 +142,7 @@ class MeasuredPairs(Inputs):
     def tokens_run(self, sizes: DataSizes) -> tuple[float, float]:
         """Of a typical pair: those before the two prompts differ, and those after."""
         pairs = list(
-            zip(sizes.sample(self.prompts.tokens), sizes.sample(self.sources), strict=True)
+            zip(sizes.sample(self.prompts.tokens), sizes.sample(self.pairs.sources), strict=True)
         )
         shared = float(np.mean([common_length(b.prompt[:-1], s.prompt) for b, s in pairs]))
         return shared, float(

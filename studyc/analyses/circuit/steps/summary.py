@@ -38,7 +38,6 @@ class CircuitResults(Step):
     sizes: tuple[Size, ...]
     n_random: int
     measure: str
-    is_held_out: bool
     tolerance: float
     effect_level: float
     dtype: str
@@ -65,7 +64,7 @@ class CircuitResults(Step):
                 {"site": " → ".join(filter(None, (e["source"], e.get("target"))))},
                 e["score"],
                 bool(e["in_circuit"]),
-                context.read(self.checks).row("_gap")["sign"],
+                results.gap_sign,
             )
             for e in edges
             if e["significant"]
@@ -90,6 +89,7 @@ class _Results:
         self.counts = sorted(set(map(self.ranking.count, step.sizes)))
         self._observations = search.arrays["observations"]
         self._checks = context.read(step.checks)
+        self.gap_sign = self._checks.row("_gap")["sign"]
         self._values = context.read(step.test).arrays
         self._pairs = context.read(step.pairs)
         self._is_kept = self._pairs.arrays["is_kept"]
@@ -113,7 +113,7 @@ class _Results:
             comparisons = yardstick.comparisons(
                 values,
                 self._random(count)[:, among],
-                sign=self._checks.row("_gap")["sign"],
+                sign=self.gap_sign,
                 tolerance=step.tolerance,
                 measure=step.measure,
             )
@@ -129,7 +129,7 @@ class _Results:
         # Of the circuits that pass, the smallest is reported, and else the most faithful.
         distance = abs(evidence.estimate.value - 1) if evidence.estimate else 0
         strength = 1 / count if evidence.p_value <= LEVEL else -distance
-        doubt = None if step.is_held_out else _NOT_HELD_OUT
+        doubt = _NOT_HELD_OUT if step.pairs.held_out is None else None
         return replace(evidence, strength=strength, doubt=doubt, labels=labels)
 
     def edge_rows(self, reported: int) -> Iterator[Row]:
@@ -183,7 +183,7 @@ class _Results:
             "n_tested": self._is_kept.sum(),
             "model_value": yardstick.model.mean(),
             "empty_value": yardstick.empty.mean(),
-            "gap_sign": self._checks.row("_gap")["sign"],
+            "gap_sign": self.gap_sign,
             "reason": None if yardstick.has_gap else _NO_GAP,
         }
         return row | self._areas() if yardstick.has_gap and has_areas(self._step.sizes) else row
