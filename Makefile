@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Files go in their own order: xdist's would leave those of a few slow tests for the end.
+ON_TWO_CORES := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup demo screenshot landmarks site test quick lint docs bench faults gpu oldest architectures
 
@@ -19,10 +21,10 @@ site: setup
 	$(BIN)/zensical build --strict
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(ON_TWO_CORES)
 
 quick: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "not slow and not hub"
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(ON_TWO_CORES) -m "not slow and not hub"
 
 lint: setup
 	$(BIN)/ruff check .
@@ -67,7 +69,7 @@ gpu:
 	HF_HUB_OFFLINE=1 $(AT_HAND) -m benchmarks.device_speed --device $(DEVICE:simulated=cpu)
 
 oldest: .venv-oldest/.installed
-	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest $(ON_TWO_CORES)
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ from studyc.reporting.phrases import counted, in_words, indexed, position_name
 from studyc.results.queries import Results
 
 _VARIANTS = """
-SELECT *, site_name(own_layer, own_site) AS own_place
+SELECT *, site_name(best_layer, best_site) AS best_place
 FROM robustness JOIN variants USING (variant, key, value) WHERE is_affected ORDER BY variant"""
 _SITES = """
 SELECT *, site_name(layer, site) AS place, count(DISTINCT position) OVER (PARTITION BY finding) > 1 AS has_positions
@@ -54,11 +54,11 @@ class Survival:
 
 def _moves(finding: Row, variants: list[Row]) -> Iterator[str]:
     places = [
-        position_name(row["own_position"])
-        if row["own_place"] == finding["place"] and row["own_position"]
-        else row["own_place"]
+        position_name(row["best_position"])
+        if row["best_place"] == finding["place"] and row["best_position"]
+        else row["best_place"]
         for row in variants
-        if row["moved"] and row["own_verdict"] == "yes"
+        if row["moved"] and row["best_verdict"] == "yes"
     ]
     if places:
         yield f"In {len(places):,} the best place is another: {_named(list(dict.fromkeys(places)))}."
@@ -69,8 +69,8 @@ def _in_twin(row: Row) -> str:
         return "It could not be tested in an untrained twin."
     if not row["agrees"]:
         return "An untrained twin shows it too."
-    elsewhere = f", which has a yes of its own at {row['own_place']}" * (
-        row["own_verdict"] == "yes"
+    elsewhere = f", which has a yes of its own at {row['best_place']}" * (
+        row["best_verdict"] == "yes"
     )
     return f"It vanishes in an untrained twin{elsewhere}."
 

@@ -111,11 +111,11 @@ CREATE TABLE history.robustness (
     is_affected BOOLEAN, -- Whether the variant changes any of the finding's evidence.
     is_at_place BOOLEAN, -- Whether the verdict is at the study's place. The variant may lack that place.
     moved BOOLEAN, -- Whether the variant's own best place is another.
-    own_verdict VARCHAR, -- The verdict that the variant gives as a study of its own.
-    own_estimate DOUBLE, -- The estimate of that finding.
-    own_layer INTEGER, -- Its layer.
-    own_site VARCHAR, -- Its site.
-    own_position VARCHAR -- Its position.
+    best_verdict VARCHAR, -- The verdict that the variant gives as a study of its own.
+    best_estimate DOUBLE, -- The estimate of that finding.
+    best_layer INTEGER, -- Its layer.
+    best_site VARCHAR, -- Its site.
+    best_position VARCHAR -- Its position.
 );
 
 -- Up to 1,000 significant sites of each sweep with a yes, or edges of its circuit, in each variant that affects it and is no control.

@@ -101,12 +101,12 @@ class CompareVariant(Step):
         has_place = written.verdict in ("yes", None)
         at_place = other.judged_at(finding.labels) if has_place else None
         there = at_place or own
-        row, own_row = self.varied.row_of(there), self.varied.row_of(own)
+        row, best_row = self.varied.row_of(there), self.varied.row_of(own)
         compared = {
             key: row.get(key) for key in ("verdict", "measure", "estimate", "low", "high", "reason")
         }
         compared |= {
-            f"own_{key}": own_row.get(key)
+            f"best_{key}": best_row.get(key)
             for key in ("verdict", "estimate", "layer", "site", "position")
         }
         compared |= {

@@ -49,9 +49,13 @@ def assert_same(found, expected):
         assert found[name] == nearly(rows), name
 
 
+def empty_cluster():
+    return LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+
 @pytest.fixture
 def scheduler():
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+    with empty_cluster() as cluster:
         yield cluster.scheduler_address
 
 
@@ -73,6 +77,13 @@ def workers(scheduler, *options, count=1, **popen):
 ACCELERATOR = "--resources", "accelerator=1"
 
 
+@pytest.fixture(scope="module")
+def two_workers():
+    """Their scheduler. Tests share them, since they take longer to start than a study to run."""
+    with empty_cluster() as cluster, workers(cluster.scheduler_address, *ACCELERATOR, count=2):
+        yield cluster.scheduler_address
+
+
 class Notes(Progress):
     def __init__(self):
         self.notes = []
@@ -91,17 +102,14 @@ def test_two_local_workers_give_the_results_of_one_process(local, tmp_path):
     assert run_study(local[0], out=tmp_path, device="cpu").steps_computed == 0
 
 
-def test_subspaces_and_their_interventions_are_alike_on_workers(subspace_run, tmp_path):
-    run_study(subspace_run.with_name("study.yaml"), out=tmp_path, workers=2, device="cpu")
-    assert_same(all_tables(tmp_path), all_tables(subspace_run))
+@pytest.mark.parametrize("run", ["subspace_run", "circuit_run"])
+def test_subspaces_and_circuits_are_alike_on_workers(run, two_workers, request, tmp_path):
+    here = request.getfixturevalue(run)
+    run_study(here.with_name("study.yaml"), out=tmp_path, scheduler=two_workers, device="cpu")
+    assert_same(all_tables(tmp_path), all_tables(here))
 
 
-def test_attention_paths_and_circuits_are_alike_on_workers(circuit_run, tmp_path):
-    run_study(circuit_run.with_name("study.yaml"), out=tmp_path, workers=2, device="cpu")
-    assert_same(all_tables(tmp_path), all_tables(circuit_run))
-
-
-def test_sampled_texts_monitors_and_top_examples_are_alike_on_workers(tmp_path):
+def test_sampled_texts_monitors_and_top_examples_are_alike_on_workers(two_workers, tmp_path):
     study = sampling_study(None, tmp_path)
     documents = monitor_study(None, tmp_path / "documents")
     study["tasks"]["short"] = documents["tasks"]["short"]
@@ -110,7 +118,7 @@ def test_sampled_texts_monitors_and_top_examples_are_alike_on_workers(tmp_path):
     study["probes"] = {"top": top, "monitor": documents["probes"]["monitor"] | {"layers": [1]}}
     study["thresholds"] = {"pooled_steps": 20}
     here = run_study(study, out=tmp_path / "here", device="cpu")
-    there = run_study(study, out=tmp_path / "there", workers=2, device="cpu")
+    there = run_study(study, out=tmp_path / "there", scheduler=two_workers, device="cpu")
     assert_same(all_tables(there.folder), tables := all_tables(here.folder))
     assert all(tables[name] for name in ("generations", "token_scores", "top_examples"))
 
@@ -170,7 +178,7 @@ def test_a_worker_with_another_studyc(cli, local, scheduler, tmp_path):
 
 
 def test_a_scheduler_that_is_not_there(cli, local):
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+    with empty_cluster() as cluster:
         gone = cluster.scheduler_address
     assert_refused(cli("run", local[0], "--scheduler", gone, "--wait", 1), "cannot reach")
 

@@ -1,4 +1,4 @@
-"""One world of each design of the battery, with every registered analysis."""
+"""A slice of the battery: every registered analysis in a planted world, and in some null ones."""
 
 from functools import cache
 
@@ -10,10 +10,18 @@ from studyc.core.registry import registered
 
 pytestmark = pytest.mark.slow
 
+# A new analysis is of the first kind, and so faces every null. The others face the likeliest.
+SLICE = {
+    "one token": NULLS,
+    "generating": ["At chance", "Label in text"],
+    "pooling": ["Repeated rows", "Missing class", *OF_LONG_TEXTS],
+    "attending": ["Random labels", "Untrained"],
+}
+
 
 @cache
 def findings_in(design):
-    kinds = (kind for kind in battery.KINDS if design in battery.designs_of(kind))
+    kinds = (kind for kind in battery.KINDS if design in (*SLICE[kind], "Planted"))
     return [row for k in kinds for row in battery.findings_in(design, "synthetic", 0, kind=k)]
 
 

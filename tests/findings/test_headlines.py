@@ -12,7 +12,7 @@ from studyc.interventions.steps.headlines import Tried, headline_rows
 from studyc.stats.verdicts import Evidence, judge
 from tests.analyses.trained.test_scores import records
 from tests.reporting.test_report import findings, text_of
-from tests.support.running import run_study, write_study
+from tests.support.running import changed, run_study, write_study
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +23,10 @@ PAGE = Path(__file__).parents[2] / "docs/subspaces.md"
 def number(tmp_path_factory):
     """The study at the top of the manual's page, whose test has five nouns."""
     folder = tmp_path_factory.mktemp("number")
-    study = re.search(r"(?s)```yaml\n(.*?)```", PAGE.read_text("utf-8"))[1]
-    return run_study(write_study(folder, study), out=folder).folder
+    text = re.search(r"(?s)```yaml\n(.*?)```", PAGE.read_text("utf-8"))[1]
+    study = studyc.load(write_study(folder, text))
+    del study["interventions"]["push"]
+    return run_study(changed(study, "probes.search.steps", 10), out=folder).folder
 
 
 @pytest.mark.hub

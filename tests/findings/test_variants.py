@@ -59,7 +59,7 @@ def test_a_variants_rows_equal_those_of_the_study_edited_by_hand(study, tmp_path
         for key, [value] in grid.items():
             edited = changed(edited, key, value)
         by_hand = run_study(edited, out=tmp_path / str(number)).folder
-        own = ", ".join(f"own_{name}" for name in _OWN.split(", "))
+        own = ", ".join(f"best_{name}" for name in _OWN.split(", "))
         query = f"SELECT finding, {own} FROM robustness WHERE variant = $number ORDER BY ALL"
         assert rows(folder, query, number=number) == rows(
             by_hand, f"SELECT finding, {_OWN} FROM findings ORDER BY ALL"
@@ -188,7 +188,7 @@ def test_a_token_keeps_its_place_and_each_finding_its_own(study, tmp_path):
     shifted = run_study(
         tokens | {"vary": {"tasks.labels.prompt": ["? n{noun}_{form} ?"]}}, out=tmp_path
     ).folder
-    query = """SELECT position, own_position, is_at_place, agrees
+    query = """SELECT position, best_position, is_at_place, agrees
                FROM robustness JOIN findings USING (finding)"""
     assert rows(shifted, query) == [("token:1", "token:2", True, True)]
 
@@ -197,7 +197,7 @@ def test_a_token_keeps_its_place_and_each_finding_its_own(study, tmp_path):
     joined = run_study(
         two | {"vary": {"tasks.labels.prompt": ["n{noun}_{form} ? ?"]}}, out=tmp_path
     ).folder
-    query = """SELECT layer, r.estimate = own_estimate
+    query = """SELECT layer, r.estimate = best_estimate
         FROM robustness r JOIN findings USING (finding) ORDER BY layer"""
     assert rows(joined, query) == [(0, False), (1, True)]
 

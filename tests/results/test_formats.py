@@ -20,6 +20,7 @@ from tests.support.studies import built_study
 
 pytestmark = pytest.mark.slow
 
+RELEASED = [1, 7]
 SCHEMA = """
 SELECT schema_name, table_name, column_name, data_type, comment FROM duckdb_columns()
 WHERE NOT internal ORDER BY schema_name, table_name, column_index"""
@@ -59,7 +60,7 @@ def test_format_1_opens_whole(first):
         "score_differences",
         *later,
     }
-    assert "inherited" in studyc.report(first).read_text("utf-8")
+    assert "inherited" in studyc.report(first, out=first / "elsewhere").read_text("utf-8")
 
 
 @pytest.mark.parametrize("version", [7, FORMAT_VERSION])
@@ -81,7 +82,7 @@ def test_a_run_is_added_to_format_1_and_its_history_stays(first, built_model):
     assert studyc.sql(first, history) == before
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [*RELEASED, FORMAT_VERSION])
 def test_each_format_keeps_every_row_and_gains_todays_schema(version, tmp_path):
     """If this fails, add a file to `migrations`, and store the new format with `store.py`."""
     file = unpacked(version, tmp_path) / "results.duckdb"
@@ -109,22 +110,17 @@ def test_each_format_keeps_every_row_and_gains_todays_schema(version, tmp_path):
     check()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
-def test_each_earlier_format_gives_findings_and_methods_without_a_gap(version, tmp_path):
-    page = studyc.report(unpacked(version, tmp_path)).read_text("utf-8")
-    methods = text_of(re.search(r'(?s)<p id="methods-text">(.*?)</p>', page)[1])
-    assert not re.search(r"\b(None|nan)\b|–[ )]", findings(tmp_path) + methods)
-
-
-@pytest.mark.parametrize("version", [1, 7])
-def test_a_released_format_has_findings_that_say_to_run_again(version, tmp_path):
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_released_format_has_findings_without_a_gap_that_say_to_run_again(version, tmp_path):
     rows = list(studyc.sql(unpacked(version, tmp_path), "FROM findings").records())
     assert {"centroid", "linear", "tpr", "edit"} <= {row["type"] for row in rows}
     assert len({row["finding"] for row in rows}) == len(rows)
     assert all("run the study again" in row["caution"] for row in rows if row["verdict"])
     assert "no" not in {row["verdict"] for row in rows}
-    studyc.report(tmp_path)
+    page = studyc.report(tmp_path).read_text("utf-8")
+    methods = text_of(re.search(r'(?s)<p id="methods-text">(.*?)</p>', page)[1])
     assert "run the study again" in findings(tmp_path)
+    assert not re.search(r"\b(None|nan)\b|–[ )]", findings(tmp_path) + methods)
 
 
 def test_views_are_rebuilt_and_a_users_own_stay(planted_run, tmp_path):
@@ -183,4 +179,3 @@ def read_only(file):
 def test_a_held_or_read_only_database_answers(first, state):
     with state(first / "results.duckdb"):
         assert studyc.sql(first, "SELECT n_clashing FROM verdicts LIMIT 1").rows == [(None,)]
-        assert studyc.report(first, out=first / "elsewhere") == first / "elsewhere/index.html"

@@ -164,9 +164,16 @@ def test_check_imports_no_torch_and_no_hub():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.fixture(scope="module")
+def validator():
+    schema = studyc.schema()
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
 @pytest.mark.parametrize("path", sorted(STUDIES.glob("*.yaml")), ids=lambda path: path.stem)
-def test_the_schema_accepts_each_shipped_study_and_no_stray_key(path):
+def test_the_schema_accepts_each_shipped_study_and_no_stray_key(path, validator):
     study = YAML(typ="safe", pure=True).load(path)
-    jsonschema.validate(study, studyc.schema())
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(study | {"model": {}}, studyc.schema())
+    validator.validate(study)
+    assert not validator.is_valid(study | {"model": {}})
