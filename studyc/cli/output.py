@@ -158,7 +158,9 @@ def print_plan_json(preview: Preview) -> None:
 
 
 def print_plan(preview: Preview) -> None:
-    print(f"{preview.cells:,} cells in {len(preview.steps):,} steps, into {preview.folder}\n")
+    print(
+        f"{counted(preview.cells, 'cell')} in {len(preview.steps):,} steps, into {preview.folder}\n"
+    )
     for model in preview.models:
         facts = [model["source"], model["revision"][:12] or "unreachable", model.get("dtype")]
         facts += ["untrained"] * model["untrained"]

@@ -274,7 +274,9 @@ def _steered(row: Row, by_measure: dict[str, Row], figures: str, written: Row) -
     if row["measure"] == "target_probability":
         way = "away from" if row["scale"] < 0 else "toward"
         outcome = f"moves the answer {way} that value's"
-    claim = f"{steering} {outcome} more than random directions do"
+    # An effect that may be zero fails before it is compared with any control.
+    may_be_zero = row["low"] is None or row["low"] <= 0 <= row["high"]
+    claim = f"{steering} {outcome}" + " more than random directions do" * (not may_be_zero)
     title = sentence(f"at {row['place']}, {steering} {outcome}") if row["verdict"] else None
     if row["source_layer"] is not None:
         figures += f", through the subspace at layer {row['source_layer']}"

@@ -73,7 +73,7 @@ def headline(effect: Row, effects: list[Row], measure: str) -> str:
 
 
 def numbers(row: Row, effect: Row, measure: str, controls: str) -> str:
-    start = f" from {shown(effect['baseline'])}" * measure.endswith("generated text")
+    start = f", which was {shown(effect['baseline'])}," * measure.endswith("generated text")
     said = f"{_deed(effect)} changes {measure}{start} by {estimate(row, 'estimate', ends='')}"
     if (fraction := effect["fraction"]) is not None and effect["effect"] == row["estimate"]:
         said += f", {percent(abs(fraction))} of what {swap(effect)} does"

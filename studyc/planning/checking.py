@@ -36,7 +36,7 @@ class CheckedStudy:
             units = [
                 (c, unit) for c, unit in dataset.units.items() if self.study.probes_of(task, c)
             ]
-            rest = "the answers" if dataset.answers else "what reads no concept"
+            rest = "the answers" if dataset.answers else "everything else"
             units += [(rest, dataset.answer_unit)] if dataset.answer_unit else []
             for concept, unit in units:
                 rows.append(

@@ -37,8 +37,8 @@ class Survival:
         if not variants:
             yield f"{subject} is tested by {among}."
         elif finding["verdict"] != "yes":
-            where = f"with {_causes(against, variants)}, but in no other" if against else "in none"
-            yield f"{subject} is found {where} of {among}."
+            where = f", with {_causes(against, variants)}" if against else ""
+            yield f"{subject} is found in {len(against) or 'none'} of {among}{where}."
         else:
             but = f", but not with {_causes(against, variants)}" if against else ""
             yield f"{subject} holds in {len(variants) - len(against):,} of {among}{but}."
@@ -72,7 +72,8 @@ def _in_twin(row: Row) -> str:
     elsewhere = f", which has a yes of its own at {row['best_place']}" * (
         row["best_verdict"] == "yes"
     )
-    return f"It vanishes in an untrained twin{elsewhere}."
+    outcome = "vanishes" if row["verdict"] == "no" else "is not shown"
+    return f"It {outcome} in an untrained twin{elsewhere}."
 
 
 def _causes(against: list[Row], variants: list[Row]) -> str:

@@ -11,8 +11,8 @@ from studyc.reporting.theme import COLOURS, INK, SOFT
 
 _OUTCOMES = {
     "as written": INK,
-    "agrees": COLOURS[0],
-    "disagrees": COLOURS[1],
+    "found": COLOURS[0],
+    "not found": COLOURS[1],
     "untrained twin": SOFT,
 }
 
@@ -21,10 +21,10 @@ _OUTCOMES = {
     """
 WITH written AS (FROM findings WHERE finding = $finding AND estimate IS NOT NULL)
 FROM (
-    SELECT 'as written' AS name, ['as written'] AS choices, 'as written' AS outcome, measure, verdict, estimate, low, high FROM written
+    SELECT 'as written' AS name, ['as written'] AS choices, 'as written' AS outcome, claim, measure, verdict, estimate, low, high FROM written
     UNION ALL
-    SELECT name, choices, CASE WHEN is_control THEN 'untrained twin' WHEN agrees THEN 'agrees' ELSE 'disagrees' END,
-        r.measure, r.verdict, r.estimate, r.low, r.high
+    SELECT name, choices, CASE WHEN is_control THEN 'untrained twin' WHEN agrees = (written.verdict = 'yes') THEN 'found' ELSE 'not found' END,
+        claim, r.measure, r.verdict, r.estimate, r.low, r.high
     FROM robustness r JOIN variants USING (variant) JOIN written USING (finding, measure)
     WHERE agrees IS NOT NULL AND r.estimate IS NOT NULL
 ) QUALIFY count(*) OVER () > 1 ORDER BY estimate, name""",
@@ -43,9 +43,8 @@ def specification_curve(rows: list[Row]) -> Any:
         "tooltip": tooltip,
     }
     measure = rows[0]["measure"]
-    y = alt.Y(
-        "estimate:Q", title=measure_name(measure), axis=ticks(5, in_percent=is_share(measure))
-    )
+    title = "change in " * (rows[0]["claim"] == "effect") + measure_name(measure)
+    y = alt.Y("estimate:Q", title=title, axis=ticks(5, in_percent=is_share(measure)))
     base = alt.Chart().encode(**shared)
     intervals = base.mark_rule(strokeWidth=1.5).encode(y="low:Q", y2="high:Q")
     points = base.mark_circle(size=60, opacity=1).encode(y=y)

@@ -45,7 +45,7 @@ def outcome_of(results: Results, query: str) -> Row:
         rows = results.query(query).rows
     except UserError as error:
         return {"holds": False, "reason": error.message.partition("\n")[0]}
-    observed = "; ".join(", ".join(map(str, row[1:])) for row in rows if row[1:])
+    observed = "; ".join(", ".join(map(_observed, row[1:])) for row in rows if row[1:])
     n_failing = sum(row[0] is not True for row in rows)
     reason = f"it is not true in {n_failing:,} of {len(rows):,} rows" if n_failing else None
     reason = reason if rows else "it gives no rows"
@@ -54,6 +54,10 @@ def outcome_of(results: Results, query: str) -> Row:
         "reason": reason,
         "observed": observed[:_MOST_OBSERVED] or None,
     }
+
+
+def _observed(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _is_answered(results: Results, query: str) -> bool:

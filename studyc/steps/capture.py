@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from studyc.core.arrays import Ints
+from studyc.core.resuming import Journal, chunks
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Batch, Context, Cost, ModelStep, Row, Step, vanished
 from studyc.core.work import DataSizes, Work
@@ -55,7 +58,7 @@ class Forward(ModelStep):
         run.over(range(len(run.examples)), steps, share=len(steps))
         run.follow_spelling()
         for step in steps:
-            yield step, run.activations(step) if isinstance(step, Capture) else run.grades()
+            yield step, run.activations(step) if isinstance(step, Capture) else run.grades(step)
 
 
 class Grade(Forward):
@@ -187,7 +190,7 @@ class _Run:
             raise vanished("a part of the capture")
         return Artifact({"activations": rows}, self._passes())
 
-    def grades(self) -> Artifact:
+    def grades(self, step: Forward) -> Artifact:
         checkpoint = self.step.weights.checkpoint
 
         def grade(example: Encoded, predicted: Tokens) -> Row:
@@ -197,14 +200,14 @@ class _Run:
                 text = self.tokenizer.text_after(example.prompt[-1:], _own(example, predicted))
             return {"correct": self._is_correct(example, predicted), "predicted": text}
 
-        self._read_on_in_numbers()
+        self._read_on_in_numbers(Journal(step, self.context))
         rows = list(map(grade, self.examples, self.predicted))
         return Artifact(
             {"chosen": np.array([tried[-1] for tried in self.tried])},
             {"_grades": rows} | self._passes(),
         )
 
-    def _read_on_in_numbers(self) -> None:
+    def _read_on_in_numbers(self, journal: Journal) -> None:
         """After `12.` only the next token tells the answer 12 from 12.5."""
         unsettled = [
             index
@@ -214,12 +217,18 @@ class _Run:
             if predicted[:-1] == example.answer
             and self.tokenizer.may_go_on(example.answer, predicted[-1])
         ]
-        if not unsettled:
-            return
-        queries = [self.examples[i].asking(self.predicted[i], whole=True) for i in unsettled]
+        # A model that ends every answer with a full stop makes this as long as the first round.
+        for chunk in chunks(unsettled):
+            following = journal.recall(str(chunk), partial(self._next_tokens, chunk))
+            for index, token in zip(chunk, following.tolist(), strict=True):
+                self.predicted[index] += (token,)
+
+    def _next_tokens(self, indices: list[int]) -> Ints:
+        queries = [self.examples[i].asking(self.predicted[i], whole=True) for i in indices]
+        tokens = np.zeros(len(indices), dtype=np.int64)
         for batch in self.context.model(self.step.weights).capture(queries, [], score=True):
-            for member, predicted in zip(batch.members, batch.predicted, strict=True):
-                self.predicted[unsettled[member]] += predicted[-1:]
+            tokens[batch.members] = [predicted[-1] for predicted in batch.predicted]
+        return tokens
 
     def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
         query = query_for(example, [], whole=self.step.whole)
@@ -250,7 +259,7 @@ class _Run:
         }
 
     def _pages(self, step: Forward) -> list[Artifact]:
-        return [p for p in self.context.saved(step) if p.row("page")["round"] == self.round]
+        return [p for p in self.context.saved(step) if p.row("page").get("round") == self.round]
 
     def _saved(self, step: Forward) -> set[int]:
         return {index for page in self._pages(step) for index in page.arrays["members"].tolist()}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from scipy.stats import binomtest
 
 import studyc
 from studyc.core.sites import Site
@@ -162,6 +163,22 @@ def test_an_effect_is_the_mean_change_of_its_texts_and_damage_is_no_claim(change
     assert {"text: unchanged", "text: changed", "text: random control"} <= {
         *lists["steer: generated text of m · t · direction.npy"]["columns"]
     }
+
+
+@pytest.mark.parametrize(("n_units", "verdict"), [(12, "inconclusive"), (40, "no")])
+def test_a_few_texts_that_do_not_change_rule_no_effect_out(folder, tmp_path, n_units, verdict):
+    study = changed(chat_study(folder / "m"), "tasks.t.measures", {"never": "len(output) > 999"})
+    study["tasks"]["t"]["examples"] = {"grid": {"a": ["x"], "b": f"1..{2 * n_units}"}}
+    study["tasks"]["t"] |= {"split": {"test": 0.5}, "generate": {"tokens": 1}}
+    steer = {"type": "steer", "through": {"file": str(folder / "direction.npy")}, "scales": [1]}
+    study["interventions"] = {
+        "blank": {"type": "ablate", "layers": [1], "examples": n_units},
+        "push": steer | {"layers": [1]},
+    }
+    found = list(studyc.sql(run_study(study, out=tmp_path).folder, "FROM findings").records())
+    bound = binomtest(0, n_units).proportion_ci().high
+    assert [(row["n_units"], row["verdict"]) for row in found] == [(n_units, verdict)] * 2
+    assert [(row["low"], row["high"]) for row in found] == [pytest.approx((-bound, bound))] * 2
 
 
 def test_a_change_that_only_breaks_the_text_is_no_yes(folder, tmp_path):

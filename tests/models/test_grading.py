@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import studyc
+from studyc.steps.capture import _Run
 from tests.support.models import byte_tokenizer, save_model, tiny_model
 from tests.support.running import changed, run_study
 
@@ -37,6 +38,26 @@ def test_a_number_that_goes_on_is_wrong_and_a_chinese_word_ends_anywhere(tmp_pat
     cases += [("It is 12. " * 4 + "It is", "12"), ("中大人" * 4 + "中", "大")]
     rows = [{"text": text, "right": right} for text, right in cases]
     assert column(study_of(DISTILGPT2, rows), tmp_path, "correct") == [False, False, True, True]
+
+
+@pytest.mark.hub
+def test_reading_past_a_full_stop_goes_on_after_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr("studyc.core.resuming._EXAMPLES_AT_ONCE", 1)
+    monkeypatch.setattr("studyc.engine.executor.Executor.should_save", lambda _: True)
+    texts = "x = 12.5; " * 3 + "x =", "It is 12. " * 4 + "It is"
+    study = study_of(DISTILGPT2, [{"text": text, "right": "12"} for text in texts])
+    asked, plain = [], _Run._next_tokens
+
+    def next_tokens(run, indices):
+        asked.extend(indices)
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return plain(run, indices)
+
+    monkeypatch.setattr(_Run, "_next_tokens", next_tokens)
+    with pytest.raises(KeyboardInterrupt):
+        column(study, tmp_path, "correct")
+    assert (column(study, tmp_path, "correct"), asked) == ([False, True], [0, 1, 1])
 
 
 def test_an_answer_is_correct_if_it_is_likelier_than_each_foil(random_model, tmp_path):

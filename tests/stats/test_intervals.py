@@ -6,6 +6,7 @@ from scipy import stats
 
 from benchmarks.effect_calibration import in_a_built_model
 from studyc.data.counterfactuals import draw_partners
+from studyc.stats.effects import change_of_share
 from studyc.stats.intervals import mean_of, means_over_units, share_of
 
 
@@ -103,3 +104,13 @@ def test_a_partner_is_any_of_the_group_with_another_value():
     values, groups = np.array([0, 1, 1, 2, 0, 0, 3]), np.array([0, 0, 0, 0, 1, 1, 2])
     drawn = np.array([draw_partners(values, groups, np.random.default_rng(n)) for n in range(60)])
     assert list(map(set, drawn.T)) == [{1, 2, 3}, {0, 3}, {0, 3}, {0, 1, 2}, {-1}, {-1}, {-1}]
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.2, 0.5, 0.9])
+def test_the_interval_of_a_yes_or_no_change_covers_on_ten_units_and_stays_possible(rate):
+    """Exactly, over every count of units that change."""
+    units = np.arange(10)
+    changes = [change_of_share(mean_of(1.0 * (units < k), units), 10) for k in range(11)]
+    assert all(-1 <= low < high <= 1 for _, low, high in changes)
+    covers = [low <= rate <= high for _, low, high in changes]
+    assert stats.binom.pmf(range(11), 10, rate) @ covers >= 0.95

@@ -38,11 +38,11 @@ def cautions_of(
     if source == "zero":
         yield "zero may be far from any natural activation, and break more than this site does"
     if row["measure"] == "kl" and row["significant"]:
-        yield "a divergence is never negative, so any change at all is significant"
+        yield "a divergence is never negative, so it says little that this one differs from zero"
     if dtype != "float32" and abs(row["effect"]) <= rounding_of(row["measure"], dtype):
         yield f"the effect is within the rounding of {dtype}"
     if fitted_at:
-        yield f"the probe was fitted at `{fitted_at}`"
+        yield f"the subspace was fitted at another position, `{fitted_at}`"
     if estimated:
         yield estimated
 

@@ -14,8 +14,8 @@ from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
 from studyc.spec.conversations import DAMAGE
 from studyc.spec.measures import is_built_in
 from studyc.stats.comparisons import Comparison
-from studyc.stats.effects import rounding_of
-from studyc.stats.intervals import Means, means_over_units
+from studyc.stats.effects import change_of_share, is_yes_or_no, rounding_of
+from studyc.stats.intervals import Means, columns_of, means_over_units
 from studyc.stats.verdicts import Evidence
 from studyc.steps.recurrence import Recurrence, Support, support_of_any
 
@@ -59,7 +59,7 @@ class Search(Inputs):
 
 class Effects(Step):
     kind = "effects"
-    version = 8
+    version = 9
 
     searches: tuple[Search, ...]
     most_listed: int | None
@@ -185,13 +185,10 @@ class _Summed:
             recurring = [each.holds(self.context) for each in search.recurrences[trial]]
             row["recurs"] = any(recurring) if recurring else None
             row["n_unmatched"] = len(self.units) - count
+            by_example = self.baseline[:, measure], self.effects[:, trial, position, measure]
             if count:
                 row["fraction"] = None
-                # A measure of text can be empty under one change and not under another.
-                is_measured = np.isfinite(self.effects[:, trial, position, measure])
-                before = self.baseline[is_measured, measure].mean(dtype=float)
-                row |= figures_of(effects, column, before, row["measure"], search.dtype)
-                row["wrong_way"] = wrong_way(self.effects[:, trial, position, measure])
+                row |= figures_of(effects, column, *by_example, row["measure"], search.dtype)
                 if count == np.nansum(there[:, position, measure]):
                     row["fraction"] = _fraction(row["effect"], swaps, shared)
             estimate = estimated.get(row["measure"])
@@ -227,6 +224,7 @@ class _Summed:
                         partial(self._other_tests, controls, trial, column, row["measure"]),
                         damage,
                         self.pairs.row("_anchors").get(row["position"]),
+                        is_yes_or_no(row["measure"], *by_example),
                     )
                 )
 
@@ -372,20 +370,31 @@ class _Summed:
             )
 
 
-def figures_of(effects: Means, column: int, baseline: float, measure: str, dtype: str) -> Row:
-    effect = effects.mean[column]
-    ends = (effects.low[column], effects.high[column])
-    rounding = rounding_of(measure, dtype, baseline)
-    row = {"baseline": baseline, "value": baseline + effect, "effect": effect}
-    if np.isfinite(ends).all():
-        row |= {"effect_low": ends[0], "effect_high": ends[1]}
-    return row | {"significant": bool(effects.significant[column] and abs(effect) > rounding)}
-
-
-def wrong_way(effects: NDArray[Any]) -> float:
-    """The share of the examples that were tried, whose effect has the other sign than the mean."""
-    tried = effects[np.isfinite(effects)].astype(float)
-    return float(np.mean(tried * tried.mean() < 0))
+def figures_of(
+    means: Means,
+    column: int,
+    baseline: NDArray[Any],
+    effects: NDArray[Any],
+    measure: str,
+    dtype: str,
+) -> Row:
+    """`baseline` and `effects` are the column's, for each example."""
+    # A measure of text can be empty under one change and not under another.
+    is_measured = np.isfinite(effects)
+    before = baseline[is_measured].mean(dtype=float)
+    change = means.estimate(column)
+    if is_yes_or_no(measure, baseline, effects):
+        change = change_of_share(change, means.n_units[column])
+    elif measure == "kl":
+        change = change.widened(1, 0, np.inf)
+    is_real = abs(change.value) > rounding_of(measure, dtype, before)
+    return {
+        "baseline": before,
+        "value": before + change.value,
+        **{name: x for name, x in columns_of("effect", change).items() if x is not None},
+        "significant": bool(means.significant[column] and is_real),
+        "wrong_way": float(np.mean(effects[is_measured] * change.value < 0)),
+    }
 
 
 def _fraction(effect: float, swaps: Means, column: int) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from studyc.core.steps import Row
 from studyc.stats.comparisons import Comparison, large_effect
-from studyc.stats.effects import NO_CHANGE
+from studyc.stats.effects import NO_CHANGE, of_yes_or_no
 from studyc.stats.intervals import Estimate
 from studyc.stats.verdicts import Evidence, not_rechecked
 
@@ -32,6 +32,8 @@ class Tried:
     """How the change breaks the generated text, if it does."""
     anchor: str | None = None
     """What stands for its position in a variant, whose tokens may be numbered otherwise."""
+    is_yes_or_no: bool = False
+    """Whether its measure is."""
 
     @property
     def labels(self) -> Row:
@@ -124,7 +126,7 @@ def _evidence(tried: Tried) -> Evidence:
         "no effect differs from zero after correcting for their number",
     )
     cautions = [*filter(None, (row["caution"] or "").split("; "))]
-    return Evidence(
+    evidence = Evidence(
         "effect",
         measure,
         Estimate(row["effect"], row.get("effect_low"), row.get("effect_high")),
@@ -135,3 +137,4 @@ def _evidence(tried: Tried) -> Evidence:
         cautions=(*cautions, *[_BY_CONSTRUCTION] * tried.is_by_construction),
         labels=tried.labels,
     )
+    return of_yes_or_no(evidence) if tried.is_yes_or_no else evidence

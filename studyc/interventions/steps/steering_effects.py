@@ -12,7 +12,7 @@ from studyc.core.arrays import Floats
 from studyc.core.steps import Artifact, Context, Inputs, Row, Step
 from studyc.spec.conversations import DAMAGE
 from studyc.spec.measures import is_built_in
-from studyc.stats.effects import effect_evidence
+from studyc.stats.effects import effect_evidence, is_yes_or_no, of_yes_or_no
 from studyc.stats.intervals import means_over_units
 from studyc.stats.verdicts import Evidence
 from studyc.steps.held_out import Mask, UnseenExamples
@@ -22,7 +22,7 @@ from studyc.steps.recurrence import Recurrence, Support, support_of_any
 from .cautions import cautions_of
 from .controls import KEYS, RANDOM, Controls, draws_of
 from .damage import DamageRule
-from .effects import figures_of, wrong_way
+from .effects import figures_of
 from .headlines import labels_of
 from .shifts import STEERED
 from .site_sets import RANDOM_SET
@@ -52,7 +52,7 @@ class Steered(Inputs):
 
 class SteeringEffects(Step):
     kind = "steering_effects"
-    version = 8
+    version = 9
 
     tried: tuple[Steered, ...]
 
@@ -95,9 +95,8 @@ class SteeringEffects(Step):
                 continue
             row = {**labels, "scale": scale, "measure": measure, "n_unmatched": 0, "recurs": recurs}
             row |= {"n_examples": count, "n_units": means.n_units[column]}
-            before = baseline[np.isfinite(effects[:, column]), column].mean()
-            row |= figures_of(means, column, before, measure, steered.dtype)
-            row["wrong_way"] = wrong_way(effects[:, column])
+            by_example = baseline[:, column], effects[:, column]
+            row |= figures_of(means, column, *by_example, measure, steered.dtype)
             verdict, notes = controls.verdict(column, row, [facts])
             if stuck := facts["n_stuck"]:
                 notes.append(f"{stuck:,} examples are left out, with no other value to move to")
@@ -161,11 +160,11 @@ def _weighed(run: Artifact, scale: float, measure: str, *, spares: bool) -> Evid
         controls = {RANDOM[kind]: random[:, members] for kind, random in draws.items()}
         steered = effects[STEERED][members]
         evidence = effect_evidence("effect", measure, steered, units, sign, controls)
+        before = run.arrays["baseline"][members, *column]
         if measure != _TARGET:
-            return evidence
+            return of_yes_or_no(evidence) if is_yes_or_no(measure, before, steered) else evidence
         # A random direction multiplies a small probability, so a few draws understate how far the
         # next may raise it. Its logarithm varies symmetrically, as the test assumes.
-        before = run.arrays["baseline"][members, *column]
         in_logs = {name: _log_ratio(random, before) for name, random in controls.items()}
         tests = effect_evidence(
             "effect", measure, _log_ratio(steered, before), units, sign, in_logs
