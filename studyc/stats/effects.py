@@ -27,8 +27,10 @@ def rounding_of(measure: str, dtype: str, baseline: float = 0) -> float:
 
 def is_yes_or_no(measure: str, baseline: Floats, effects: Floats) -> bool:
     """Whether a measure is 0 or 1 for every example, before the change and after it."""
+    if is_in_nats(measure):
+        return False
     values = np.concatenate([baseline, baseline + effects])
-    return not is_in_nats(measure) and bool(np.isin(values[np.isfinite(values)], (0, 1)).all())
+    return bool(np.isin(values[np.isfinite(values)], (0, 1)).all())
 
 
 def change_of_share(change: Estimate, n_units: int) -> Estimate:

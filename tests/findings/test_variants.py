@@ -25,7 +25,7 @@ CHOICES = {
     "thresholds.effect_level": [0.001],
     "models.built.untrained": [True],
 }
-_OWN = "verdict, estimate, layer, site, position"
+_COMPARED = "verdict, estimate, layer, site, position"
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +59,10 @@ def test_a_variants_rows_equal_those_of_the_study_edited_by_hand(study, tmp_path
         for key, [value] in grid.items():
             edited = changed(edited, key, value)
         by_hand = run_study(edited, out=tmp_path / str(number)).folder
-        own = ", ".join(f"best_{name}" for name in _OWN.split(", "))
-        query = f"SELECT finding, {own} FROM robustness WHERE variant = $number ORDER BY ALL"
+        best = ", ".join(f"best_{name}" for name in _COMPARED.split(", "))
+        query = f"SELECT finding, {best} FROM robustness WHERE variant = $number ORDER BY ALL"
         assert rows(folder, query, number=number) == rows(
-            by_hand, f"SELECT finding, {_OWN} FROM findings ORDER BY ALL"
+            by_hand, f"SELECT finding, {_COMPARED} FROM findings ORDER BY ALL"
         )
         query = "SELECT effect FROM intervention_effects WHERE [layer::TEXT, site] = $place"
         there = """SELECT estimate FROM robustness

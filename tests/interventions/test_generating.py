@@ -175,10 +175,10 @@ def test_a_few_texts_that_do_not_change_rule_no_effect_out(folder, tmp_path, n_u
         "blank": {"type": "ablate", "layers": [1], "examples": n_units},
         "push": steer | {"layers": [1]},
     }
-    found = list(studyc.sql(run_study(study, out=tmp_path).folder, "FROM findings").records())
+    findings = studyc.sql(run_study(study, out=tmp_path).folder, "FROM findings").records()
     bound = binomtest(0, n_units).proportion_ci().high
-    assert [(row["n_units"], row["verdict"]) for row in found] == [(n_units, verdict)] * 2
-    assert [(row["low"], row["high"]) for row in found] == [pytest.approx((-bound, bound))] * 2
+    assert [(row["n_units"], row["verdict"]) for row in findings] == [(n_units, verdict)] * 2
+    assert [(row["low"], row["high"]) for row in findings] == [pytest.approx((-bound, bound))] * 2
 
 
 def test_a_change_that_only_breaks_the_text_is_no_yes(folder, tmp_path):

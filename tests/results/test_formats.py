@@ -60,7 +60,7 @@ def test_format_1_opens_whole(first):
         "score_differences",
         *later,
     }
-    assert "inherited" in studyc.report(first, out=first / "elsewhere").read_text("utf-8")
+    assert "inherited" in studyc.report(first).read_text("utf-8")
 
 
 @pytest.mark.parametrize("version", [7, FORMAT_VERSION])
@@ -179,3 +179,4 @@ def read_only(file):
 def test_a_held_or_read_only_database_answers(first, state):
     with state(first / "results.duckdb"):
         assert studyc.sql(first, "SELECT n_clashing FROM verdicts LIMIT 1").rows == [(None,)]
+        assert studyc.report(first, out=first / "elsewhere") == first / "elsewhere/index.html"
