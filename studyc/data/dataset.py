@@ -1,45 +1,36 @@
 """Builds a task's dataset: everything about it that no model affects."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from studyc.core.arrays import Ints, number_distinct
+from studyc.core.arrays import Ints
 from studyc.data import names, outcomes
-from studyc.data.cells import as_lists, spells_lists
 from studyc.data.concepts import Coding
 from studyc.data.conversations import prompts_of
 from studyc.data.counterfactuals import Counterfactuals, counterfactuals_of
 from studyc.data.downloads import NotFetched
-from studyc.data.evaluation import Evaluator, Reported
+from studyc.data.evaluation import Evaluator, reporting
 from studyc.data.few_shot import check_few_shot, with_demonstrations
 from studyc.data.grouping import Grouping, grouping_of_concept, grouping_of_task
-from studyc.data.joining import read_files
 from studyc.data.names import Definition
 from studyc.data.outcomes import Formula
 from studyc.data.prompts import Answer, Prompts, answers_of, foils_among, members_of, required_texts
+from studyc.data.selection import columns_read, passing, read_source, select
 from studyc.data.splits import given_parts
 from studyc.data.table import (
-    Column,
     Table,
-    from_grid,
-    from_rows,
-    is_nested,
-    of_random_tokens,
-    plain,
 )
 from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, target_of_answers, unit_of, unit_of_answers
-from studyc.errors import UserError
 from studyc.spec import limits
 from studyc.spec.conversations import FEW_SHOT, OUTPUT
 from studyc.spec.diagnostics import Findings, KeyPath
-from studyc.spec.examples import Subset
 from studyc.spec.study import Study, Task
+
+Answers = tuple[Answer, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +41,7 @@ class Dataset:
     source_rows: int
     """The number of examples before `where` and `sample`."""
     prompts: dict[str, Prompts]
-    answers: tuple[Answer, ...] | None
+    answers: Answers | None
     concepts: dict[str, Coding]
     """Those that a centroid probe can take."""
     targets: dict[str, Target]
@@ -61,7 +52,7 @@ class Dataset:
     """That of the task's split."""
     defined: dict[str, Definition]
     """What each derived column is computed from."""
-    foils: tuple[Answer, ...] | None
+    foils: Answers | None
     counterfactuals: dict[str, Counterfactuals]
     answer_unit: Unit | None
     """What is taken as independent where answers are measured."""
@@ -103,9 +94,9 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     # Under names that no expression can spell, they are read and checked as derived columns are.
     defined |= {f"where of {key}": definition for key, definition in wheres.items()}
     source = None
-    with _reporting((*at, "examples", "file"), findings):
+    with reporting((*at, "examples", "file"), findings):
         try:
-            source = _read_source(task, at, defined, findings, download)
+            source = read_source(task, at, defined, findings, download)
         except NotFetched as absent:
             findings.warn((*at, "examples", "file"), absent.message, absent.hint)
     if findings.is_damaged((*at, "examples", "grid")):
@@ -123,37 +114,17 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     if source is None or not sound or not _parts_are_known(task):
         return None
 
-    table = None
-    most = task.examples.first
-    leading = source if most is None else source.take(source.rows[:most])
-    with _reporting((*at, "examples", "where"), findings):
-        table = _filter(Evaluator(leading, task, at, defined, findings), task, at, findings)
-    if table is not None and (sample := task.examples.sample):
-        drawn_from = Evaluator(table, task, at, defined, findings)
-        table = None
-        with _reporting(here := (*at, "examples", "sample"), findings):
-            table = _sample(drawn_from, sample, study.seed, partial(findings.warn, here))
+    table = select(source, task, at, defined, study.seed, findings)
     if table is None:
         return None
     with findings.stopping(at):
         limits.DERIVED_VALUES.check(len(table.rows) * len(task.concepts), f"`{name}`")
     evaluator = Evaluator(table, task, at, defined, findings)
     count = len(table.rows)
-    by = None
-    if task.split.by is not None:
-        with _reporting((*at, "split", "by"), findings):
-            by = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
-    given = None
-    if task.split.given is not None:
-        with _reporting(here := (*at, "split", "given"), findings):
-            stated = evaluator.evaluate(Definition.of(task.split.given, here))
-            given = given_parts(stated, table.describe)
-    grouping = None
-    with _reporting((*at, "unit"), findings):
-        grouping = replace(grouping_of_task(task, by, Columns(evaluator), count), given=given)
+    grouping = _grouping(task, at, evaluator, findings)
     if has_shots and grouping is not None:
         usual, grouping = grouping, None
-        with _reporting(here := (*at, "few_shot"), findings):
+        with reporting(here := (*at, "few_shot"), findings):
             known = answers_of(evaluator) if task.answer is not None else None
             blank = evaluator.replacing({FEW_SHOT: [""] * count})
             unit = unit_of_answers(known, task, defined, Columns(blank), count)
@@ -169,64 +140,37 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
             {n: outcomes.stand_in(task.concepts[n], count) for n in late_concepts}
         )
 
-    prompts = {}
-    answers = None
-    foils = None
-    codings = {}
-    for variant in task.templates:
-        here = (*at, "prompt", variant) if task.messages is None else (*at, "messages")
-        with _reporting(here, findings):
-            prompts[variant] = prompts_of(task, variant, evaluator, partial(findings.warn, here))
-    if task.generate is not None:
-        with _reporting((*at, "generate"), findings):
-            limits.GENERATED.check(
-                count * task.generate.tokens * task.generate.samples, f"`{name}`"
-            )
-    for field in re.findall(r"\{(\w+)\}", task.system or ""):
-        if field in table.columns or field in defined:
-            message = f"`{{{field}}}` is not filled in: a system message is plain text"
-            findings.warn((*at, "system"), message, "move it to the prompt")
-    if task.answer is not None:
-        with _reporting((*at, "answer"), findings):
-            answers = _answers("answer", evaluator, prompts)
-    if task.foil is not None and answers:
-        with _reporting(here := (*at, "foil"), findings):
-            foils = _answers("foil", evaluator, prompts)
-            pairs = zip(map(members_of, answers), map(members_of, foils), strict=True)
-            if both := sum(not set(originals).isdisjoint(other) for originals, other in pairs):
-                hint = "leave those out with `where`"
-                findings.warn(here, f"in {both:,} examples a foil is also an answer", hint)
-    if task.choices is not None and answers:
-        with _reporting((*at, "choices"), findings):
-            foils = foils_among(_answers("choices", evaluator, prompts), answers, table.describe)
+    prompts = _prompts(task, at, evaluator, defined, findings)
+    answers, foils = _answers_and_foils(task, at, evaluator, prompts, findings)
     counterfactuals = {}
     originals = Counterfactuals(prompts, answers, np.ones(len(table.rows), dtype=bool))
     for key, spec in task.counterfactuals.items():
-        with _reporting(here := (*at, "counterfactuals", key), findings):
+        with reporting(here := (*at, "counterfactuals", key), findings):
             counterfactuals[key] = counterfactuals_of(
                 spec, task, evaluator, originals, study.seed, here, findings
             )
     conditions = {}
     for key, definition in wheres.items():
-        with _reporting(definition.at, findings):
-            conditions[key] = np.array(_passing(evaluator, definition, findings))
+        with reporting(definition.at, findings):
+            conditions[key] = np.array(passing(evaluator, definition, findings))
     units = {}
     columns = Columns(evaluator)
     measures, formulas, answer_unit = {}, {}, None
     for key, text in ((k, text) for k, text in task.measures.items() if isinstance(text, str)):
-        with _reporting((*at, "measures", key), findings):
+        with reporting((*at, "measures", key), findings):
             measures[key] = Formula.of(text, task, evaluator, {OUTPUT})
             outcomes.try_out(measures[key])
-    with _reporting((*at, "unit"), findings):
+    with reporting((*at, "unit"), findings):
         if late_concepts or any(each.asks_of(study, name) for _, each in study.analyses):
             answer_unit = unit_of_answers(answers, task, defined, columns, count)
+    codings = {}
     targets = {}
     binned = {}
     for key, concept in task.concepts.items():
         here = (*at, "concepts", key)
         probes = study.probes_of(name, key)
         subject = study.naming(name, key)
-        with _reporting(here, findings):
+        with reporting(here, findings):
             if concept.lacks_bins:
                 if not probes and not _is_tested_on(study, name):
                     hint = "add a `linear` probe, or give it `bins`"
@@ -262,7 +206,7 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
                 )
     if grouping is None:
         return None
-    stored = table if task.examples.store == "all" else table.only(_wanted(task, at, defined))
+    stored = table if task.examples.store == "all" else table.only(columns_read(task, at, defined))
     return Dataset(
         table,
         stored,
@@ -285,7 +229,70 @@ def build_dataset(study: Study, name: str, findings: Findings, *, download: bool
     )
 
 
-def _answers(key: str, evaluator: Evaluator, prompts: dict[str, Prompts]) -> tuple[Answer, ...]:
+def _grouping(task: Task, at: KeyPath, evaluator: Evaluator, findings: Findings) -> Grouping | None:
+    table = evaluator.table
+    by = None
+    if task.split.by is not None:
+        with reporting((*at, "split", "by"), findings):
+            by = np.unique(required_texts(task.split.by, evaluator), return_inverse=True)[1]
+    given = None
+    if task.split.given is not None:
+        with reporting(here := (*at, "split", "given"), findings):
+            stated = evaluator.evaluate(Definition.of(task.split.given, here))
+            given = given_parts(stated, table.describe)
+    with reporting((*at, "unit"), findings):
+        grouping = grouping_of_task(task, by, Columns(evaluator), len(table.rows))
+        return replace(grouping, given=given)
+    return None
+
+
+def _prompts(
+    task: Task,
+    at: KeyPath,
+    evaluator: Evaluator,
+    defined: dict[str, Definition],
+    findings: Findings,
+) -> dict[str, Prompts]:
+    table = evaluator.table
+    prompts = {}
+    for variant in task.templates:
+        here = (*at, "prompt", variant) if task.messages is None else (*at, "messages")
+        with reporting(here, findings):
+            prompts[variant] = prompts_of(task, variant, evaluator, partial(findings.warn, here))
+    if task.generate is not None:
+        with reporting((*at, "generate"), findings):
+            limits.GENERATED.check(
+                len(table.rows) * task.generate.tokens * task.generate.samples, f"`{at[1]}`"
+            )
+    for field in re.findall(r"\{(\w+)\}", task.system or ""):
+        if field in table.columns or field in defined:
+            message = f"`{{{field}}}` is not filled in: a system message is plain text"
+            findings.warn((*at, "system"), message, "move it to the prompt")
+    return prompts
+
+
+def _answers_and_foils(
+    task: Task, at: KeyPath, evaluator: Evaluator, prompts: dict[str, Prompts], findings: Findings
+) -> tuple[Answers | None, Answers | None]:
+    answers = foils = None
+    if task.answer is not None:
+        with reporting((*at, "answer"), findings):
+            answers = _answers("answer", evaluator, prompts)
+    if task.foil is not None and answers:
+        with reporting(here := (*at, "foil"), findings):
+            foils = _answers("foil", evaluator, prompts)
+            pairs = zip(map(members_of, answers), map(members_of, foils), strict=True)
+            if both := sum(not set(originals).isdisjoint(other) for originals, other in pairs):
+                hint = "leave those out with `where`"
+                findings.warn(here, f"in {both:,} examples a foil is also an answer", hint)
+    if task.choices is not None and answers:
+        with reporting((*at, "choices"), findings):
+            choices = _answers("choices", evaluator, prompts)
+            foils = foils_among(choices, answers, evaluator.table.describe)
+    return answers, foils
+
+
+def _answers(key: str, evaluator: Evaluator, prompts: dict[str, Prompts]) -> Answers:
     answers = answers_of(evaluator, key)
     longest = max((max(map(len, each.texts)) for each in prompts.values()), default=0)
     listed = sum(len(each) for each in answers if isinstance(each, tuple))
@@ -297,101 +304,11 @@ def _is_tested_on(study: Study, task: str) -> bool:
     return any(task in probe.other_tasks for probe in study.probes.values())
 
 
-@contextmanager
-def _reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
-    with findings.reporting(at), suppress(Reported):
-        yield
-
-
 def _parts_are_known(task: Task) -> bool:
     parts = {part for concept in task.concepts.values() for part in concept.joint or ()}
     coded = {name for name, c in task.concepts.items() if not (c.lacks_bins or c.roles)}
     roles = {role for c in task.concepts.values() if c.roles for role in c.role_names}
     return parts | (roles & set(task.concepts)) <= coded
-
-
-def _wanted(task: Task, at: KeyPath, defined: dict[str, Definition]) -> set[str]:
-    """The columns of its source that a task reads."""
-    return {name for name, _ in names.uses(task, at, defined)} - {*defined, *task.constants}
-
-
-def _read_source(
-    task: Task, at: KeyPath, defined: dict[str, Definition], findings: Findings, download: bool
-) -> Table:
-    spec = task.examples
-    renamed = {key: column for key, column in names.COLUMN_NAMES.items() if key in defined}
-    wanted = _wanted(task, at, defined)
-    for key, other in renamed.items():
-        wanted = wanted - {other} | {key} if other in wanted else wanted
-    computed_from = {
-        name for name, here in names.uses(task, at, defined) if here[2] not in names.TEMPLATES
-    }
-    called: dict[str, list[str]] = {}
-    if spec.grid is not None:
-        table = from_grid(spec.grid)
-    elif spec.random_tokens is not None:
-        table = of_random_tokens(spec.random_tokens.n, spec.random_tokens.length)
-    elif spec.rows is not None:
-        table = from_rows(spec.rows)
-    else:
-        warn = partial(findings.warn, (*at, "examples", "file"))
-        table = read_files(spec, wanted, warn, download=download)
-        called = names.match_headings(list(table.columns), wanted)
-    columns: dict[str, Column] = {}
-    for heading, cells in table.columns.items():
-        column = cells
-        aliases = called.get(heading, [heading])
-        column_names = [renamed.get(name, name) for name in aliases]
-        if any(name in spec.text for name in aliases):
-            column = [None if cell is None else str(cell) for cell in column]
-        elif any(name in spec.lists for name in aliases):
-            column = as_lists(heading, column)
-        elif (
-            spec.may_be("csv", "tsv", "xlsx")
-            and computed_from & {*column_names}
-            and spells_lists(column)
-        ):
-            first = str(next(filter(None, column)))[:40]
-            raise UserError(
-                f"each cell of `{heading}` spells a list, as {first} does",
-                f"write `lists: [{aliases[0]}]` to read lists, or `text: [{aliases[0]}]` for text",
-            )
-        columns |= dict.fromkeys(column_names, column)
-    return Table.of(columns)
-
-
-def _filter(evaluator: Evaluator, task: Task, at: KeyPath, findings: Findings) -> Table:
-    if task.examples.where is None:
-        return evaluator.table
-    where = Definition.of(task.examples.where, (*at, "examples", "where"))
-    return evaluator.table.take(_passing(evaluator, where, findings))
-
-
-def _passing(evaluator: Evaluator, where: Definition, findings: Findings) -> list[int]:
-    here = where.at
-    passes = [plain(x) for x in evaluator.evaluate(where)]
-    if text := next((x for x in passes if isinstance(x, str)), None):
-        hint = f"compare it, as in `x == {text!r}`"
-        raise evaluator.fail(here, f"`where` gives the text {text!r}, not true or false", hint)
-    if any(map(is_nested, passes)):
-        raise evaluator.fail(here, "`where` gives a list, not true or false", "try `len(x) > 0`")
-    if not any(passes):
-        raise evaluator.fail(here, "`where` keeps no example", "check it against the columns")
-    if undecided := passes.count(None):
-        findings.warn(here, f"`where` drops {undecided:,} examples because it reads an empty value")
-    return [index for index, passed in enumerate(passes) if passed]
-
-
-def _sample(evaluator: Evaluator, sample: Subset, seed: int, warn: Callable[[str], None]) -> Table:
-    table = evaluator.table
-    noun = "examples" if sample.by is None else f"values of `{sample.by}`"
-    groups = number_distinct(
-        table.rows if sample.by is None else required_texts(sample.by, evaluator)
-    )
-    if sample.n > (count := int(groups.max()) + 1):
-        warn(f"there are only {count:,} {noun}, so all are kept")
-    drawn = np.random.default_rng(seed).permutation(count)[: min(sample.n, count)]
-    return table.take(np.flatnonzero(np.isin(groups, drawn)).tolist())
 
 
 def _warn_of_lookalikes(subject: str, coding: Coding, at: KeyPath, findings: Findings) -> None:

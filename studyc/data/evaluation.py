@@ -1,7 +1,8 @@
 """Computes a task's derived columns, each when it is first read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from studyc.data import concepts
@@ -20,6 +21,12 @@ _NESTED_COST = 8  # an item of a list takes about this many times the memory of 
 
 class Reported(Exception):
     """A failure that is already among the findings."""
+
+
+@contextmanager
+def reporting(at: KeyPath, findings: Findings) -> Iterator[None]:
+    with findings.reporting(at), suppress(Reported):
+        yield
 
 
 class Evaluator:
