@@ -22,11 +22,12 @@ from .keys import SweepKeys
 from .scopes import Scope, scopes_of
 from .steps.confirming import Confirm, ConfirmingPairs, Leading, ValidationPairs
 from .steps.dissect import Audit, Dissect
-from .steps.effects import Effects, Search
+from .steps.effects import Effects
 from .steps.grid import EffectSizes, Grid, Largest
 from .steps.means import Average
 from .steps.pairs import Pairs, PromptPair
 from .steps.replace import Replace
+from .steps.search import Search
 from .steps.setup import Setup
 from .steps.site_sets import SiteSet
 from .steps.sources import OtherModel

@@ -70,8 +70,12 @@ def effect_evidence(
     units: Ints,
     sign: float,
     controls: Mapping[str, Floats],
+    baseline: Floats | None = None,
 ) -> Evidence:
-    """That the effects have this `sign`, and exceed each set of `controls`: (draws, examples)."""
+    """That the effects have this `sign`, and exceed each set of `controls`: (draws, examples).
+
+    `baseline` has the measure before the change, for any measure that may be a yes or a no.
+    """
     estimate = mean_of(effects, units)
     n_units = count_units(units)
     large = large_effect(measure)
@@ -83,4 +87,7 @@ def effect_evidence(
         ),
     )
     strength = sign * estimate.value
-    return Evidence(claim, measure, estimate, n_units, comparisons, sign, strength=strength)
+    evidence = Evidence(claim, measure, estimate, n_units, comparisons, sign, strength=strength)
+    if baseline is not None and is_yes_or_no(measure, baseline, effects):
+        return of_yes_or_no(evidence)
+    return evidence

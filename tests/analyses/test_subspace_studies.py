@@ -256,6 +256,17 @@ def test_random_labels_beat_random_directions_and_yet_get_no_yes(built_model, tm
     assert sorted(outcomes) == [(False, "no")] * 3 + [(True, "yes")] * 3
 
 
+def test_an_erasure_that_changes_no_answer_of_a_few_units_rules_nothing_out(built_model, tmp_path):
+    eraser = {"type": "leace", "concepts": "v", "measure": "accuracy"}
+    study = circles_study(built_model, probes={"eraser": eraser})
+    study["tasks"]["read"]["split"] = {"test": 0.05}
+    run_study(study, out=tmp_path)
+    query = "SELECT verdict, n_units, estimate, low, high FROM findings WHERE claim = 'used'"
+    [(verdict, n_units, estimate, low, high)] = studyc.sql(tmp_path, query).rows
+    assert (verdict, n_units, estimate) == ("inconclusive", 20, 0)
+    assert -low == high == pytest.approx(0.168, abs=0.001)  # Clopper and Pearson's, for 0 of 20
+
+
 def test_a_comparison_keeps_effects_on_the_training_part_apart(built_model, tmp_path):
     swap = {"type": "patch", "from": "other", "through": "eraser", "audit": False}
     sections = {"probes": {"eraser": {"type": "leace", "concepts": "u"}}}

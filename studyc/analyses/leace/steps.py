@@ -94,7 +94,7 @@ class ReadErased(Step):
 
 class MeasureLoss(ModelStep):
     kind = "erasure_loss"
-    version = 2
+    version = 3
 
     eraser: FitEraser
     test: TableFeed
@@ -134,9 +134,11 @@ class MeasureLoss(ModelStep):
         sign = -1 if effects[places[test.is_kept], 0, column].sum() < 0 else 1
 
         def weigh(among: Mask) -> Evidence:
-            own, *random = effects[places[among], :, column].T
+            rows = places[among]
+            own, *random = effects[rows, :, column].T
             controls = {"random erasers": np.array(random)}
-            evidence = effect_evidence("used", measure, own, units[places[among]], sign, controls)
+            before = baseline[rows, column]
+            evidence = effect_evidence("used", measure, own, units[rows], sign, controls, before)
             return evidence.requiring(self.recurrence.comparison(context))
 
         evidence = test.evidence("used", weigh)

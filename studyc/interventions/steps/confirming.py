@@ -86,6 +86,7 @@ class Leading(Step):
 
 class Confirm(Step):
     kind = "confirm"
+    version = 2
 
     effects: Effects
     search: int
@@ -127,13 +128,14 @@ class Confirm(Step):
         if not n_seen and is_kept.all():
             return swept
         effects = _effects_at(self.grid, row, measure, context)
+        baseline = self.grid.read("baseline", context)[:, self.grid.measures.index(measure)]
         there = np.flatnonzero(np.isfinite(effects))
         test = UnseenExamples(there, pairs.arrays["units"][there], is_kept[there], n_seen)
 
         def weigh(among: Mask) -> Evidence:
-            weighed = effects[there[among]]
+            weighed, before = effects[there[among]], baseline[there[among]]
             units = test.units[among]
-            return effect_evidence("effect", measure, weighed, units, swept.sign, {})
+            return effect_evidence("effect", measure, weighed, units, swept.sign, {}, before)
 
         if not n_seen and len(there):
             return replace(swept, with_dropped=weigh(np.ones(len(there), dtype=bool)))

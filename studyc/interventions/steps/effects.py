@@ -1,7 +1,7 @@
 """Sums the pairs up: each effect's mean and interval, and whether it stands in the whole search."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -10,51 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from studyc.core.steps import Artifact, Context, Cost, Inputs, Row, Step
+from studyc.core.steps import Artifact, Context, Cost, Row, Step
 from studyc.spec.conversations import DAMAGE
 from studyc.spec.measures import is_built_in
 from studyc.stats.comparisons import Comparison
 from studyc.stats.effects import change_of_share, is_yes_or_no, rounding_of
 from studyc.stats.intervals import Means, columns_of, means_over_units
 from studyc.stats.verdicts import Evidence
-from studyc.steps.recurrence import Recurrence, Support, support_of_any
+from studyc.steps.recurrence import support_of_any
 
 from .cautions import agreement, cautions_of
-from .controls import KEYS, Controls
-from .damage import DamageRule, judged_length, text_rows
+from .controls import Controls
+from .damage import judged_length
 from .grid import Grid
 from .headlines import Tried, asked_rows, headline_rows, labels_of
+from .listing import example_rows, generation_rows
 from .pairs import NATURAL
-from .setup import Setup
+from .search import Search, Searched
 
 _NO_CHANGE = 1e-4
 _ERRORS_FROM_ZERO = 2
-
-
-class Search(Inputs):
-    """One prompt of one model, whole or through one probe."""
-
-    labels: Mapping[str, Any]
-    grid: Grid
-    exact: Grid | None
-    """Under `method: gradient`, the largest effects again."""
-    controls: Grid | None
-    """Those of an audit, and random sets of sites."""
-    probes: tuple[tuple[Step, ...], ...]
-    """For each set of sites, those that it goes through."""
-    recurrences: tuple[tuple[Recurrence, ...], ...]
-    """For each set of sites: of the probe's concept, at each site."""
-    support: Support | None
-    """The probe's own test of its subspace."""
-    is_fitted: bool
-    fitted_at: str | None
-    """Where the probes were fitted, if that is not where they are used."""
-    effect_level: float
-    dtype: str
-    n_layers: int
-    setup: Setup | None
-    """Given where text is generated."""
-    damage: DamageRule
 
 
 class Effects(Step):
@@ -79,9 +54,9 @@ class Effects(Step):
                 tables[table].append(row)
             tables["_headlines"] += [row | {"search": number} for row in summed.headlines(asked)]
             tables["_sound"] += [row | {"search": number} for row in summed.sound_effects()]
-            tables["generations"] += summed.text_rows()
+            tables["generations"] += generation_rows(summed)
             tables["gradient_checks"] += summed.checks
-            tables["example_effects"] += summed.example_rows(self.most_listed)
+            tables["example_effects"] += example_rows(summed, self.most_listed)
         return Artifact(tables=tables)
 
     def cost(self, examples: int, width: int) -> Cost:
@@ -100,26 +75,12 @@ def _count(grid: Grid, context: Context) -> int:
 
 
 @dataclass
-class _Summed:
-    search: Search
-    context: Context
+class _Summed(Searched):
     false_rate: float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         grid = self.search.grid
-        context = self.context
-        self.pairs = context.read(grid.pairs)
-        self.positions = self.pairs.tables["_positions"]
-        self.units = self.pairs.arrays["units"]
-        self.effects = grid.read("effects", context)
-        self.baseline, self.swapped = (grid.read(name, context) for name in ("baseline", "swapped"))
-        self.checks: list[Row] = []
-        self.is_exact = np.full(self.effects.shape[1:], self.search.labels["method"] == "exact")
-        if self.search.exact is not None:
-            exact = self.search.exact.read("effects", context)
-            self.checks = list(self._checks(exact))
-            self.is_exact = np.isfinite(exact).any(axis=0)
-            self.effects = np.where(self.is_exact, exact, self.effects)
         claimed = [measure for measure in grid.measures if measure not in DAMAGE] or grid.measures
         self.tried: dict[str, list[Tried]] = {measure: [] for measure in claimed}
         self.why_untried = "no pair of prompts can be matched at any position"
@@ -171,7 +132,7 @@ class _Summed:
         for column, (trial, position, measure) in enumerate(product(*map(range, shape))):
             shared = position * shape[2] + measure
             count = int(effects.n_examples[column])
-            row = self._labels(trial, position, measure) | self.positions[position]
+            row = self.labels(trial, position, measure) | self.positions[position]
             row |= {"position_order": position, "layout": " and ".join(sorted(paths)) or None}
             row |= {"n_examples": count, "n_units": effects.n_units[column]}
             site_set = search.grid.site_sets[trial]
@@ -284,90 +245,9 @@ class _Summed:
         )
         return controls, {row["site"]: row for row in rows}
 
-    def example_rows(self, most: int | None) -> Iterator[Row]:
-        """A site has all of its examples or none, so that their mean is always its effect."""
-        n_sites, n_positions, n_measures = self.effects.shape[1:]
-        if not self.effects.size:
-            return
-        sizes = np.abs(np.nansum(self.effects, axis=0)).max(axis=1)[:, 0]
-        count = n_sites if most is None else most // self.effects[:, 0].size
-        sites = np.sort(np.argsort(-sizes, kind="stable")[:count])
-        tokens: dict[tuple[int, int], Row] = {}
-        # Under `restore` the counterfactual is what runs, and the example is the source.
-        ends = [4, 5] if self.search.labels["replacement"] == "example" else [2, 3]
-        spots = self.pairs.arrays["spots"][:, [0, 1, *ends]].tolist() if count else []
-        for pair, position, start, stop in spots:
-            tokens.setdefault((pair, position), {"first_token": start})["last_token"] = stop - 1
-        rows = self.pairs.arrays["rows"]
-        for trial, position, measure in product(sites, range(n_positions), range(n_measures)):
-            labels = self._labels(trial, position, measure)
-            effects = self.effects[:, trial, position, measure]
-            for pair in np.flatnonzero(np.isfinite(effects)).tolist():
-                figures = {"baseline": self.baseline[pair, measure], "effect": effects[pair]}
-                figures |= tokens.get((pair, position), {})
-                yield {key: labels[key] for key in KEYS} | {"example": rows[pair]} | figures
-
-    def text_rows(self) -> Iterator[Row]:
-        """Those of the unchanged model stand under each site, to be read beside its own."""
-        search, context = self.search, self.context
-        if search.setup is None or search.setup.scorers is None or not self.effects.size:
-            return
-        bases = search.setup.prompts.bases.examples(context)
-        n_pairs, n_sites, n_positions, _ = self.effects.shape
-        unchanged = search.grid.read("unchanged_texts", context)
-        grids = [(search.grid, ["changed"])]
-        grids += (
-            [(search.controls, search.controls.layers[0][0].controls)] if search.controls else []
-        )
-        changes = {
-            name: [
-                x.reshape(n_pairs, n_sites, len(names), *x.shape[2:])[:, :, number] for x in arrays
-            ]
-            for grid, names in grids
-            for arrays in [[grid.read(key, context) for key in ("texts", "effects")]]
-            for number, name in enumerate(names)
-        }
-        for place in np.ndindex(n_pairs, n_sites, n_positions):
-            pair, trial, position = place
-            if changes["changed"][0][place][0, 0] < 0:
-                continue
-            labels = self._labels(trial, position, 0)
-            row = {key: labels[key] for key in KEYS if key != "measure"} | {
-                "example": self.pairs.arrays["rows"][pair]
-            }
-            prompt = bases[self.pairs.arrays["examples"][pair]].prompt
-            texts = {"unchanged": (unchanged[pair], 0)} | {
-                name: (x[place], by[place]) for name, (x, by) in changes.items()
-            }
-            for name, (samples, effects) in texts.items():
-                rows = text_rows(
-                    search.setup.scorers,
-                    prompt,
-                    samples,
-                    search.grid.measures,
-                    self.baseline[pair] + effects,
-                )
-                yield from (row | each | {"change": name.removesuffix(" 0")} for each in rows)
-
     def _means(self, values: NDArray[Any]) -> Means:
         flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
         return means_over_units(flat, self.units, false_rate=self.false_rate)
-
-    def _labels(self, trial: int, position: int, measure: int) -> Row:
-        return {
-            **self.search.labels,
-            **self.search.grid.site_sets[trial].labels,
-            "position": self.positions[position]["position"],
-            "measure": self.search.grid.measures[measure],
-        }
-
-    def _checks(self, exact: NDArray[Any]) -> Iterator[Row]:
-        for place in zip(*np.nonzero(np.isfinite(exact).any(axis=0)), strict=True):
-            labels = self._labels(*place)
-            pair = (np.nanmean(each[:, *place], dtype=float) for each in (self.effects, exact))
-            yield {key: labels[key] for key in KEYS} | dict(
-                zip(("estimate", "exact"), pair, strict=True)
-            )
 
 
 def figures_of(

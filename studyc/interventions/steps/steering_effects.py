@@ -12,7 +12,7 @@ from studyc.core.arrays import Floats
 from studyc.core.steps import Artifact, Context, Inputs, Row, Step
 from studyc.spec.conversations import DAMAGE
 from studyc.spec.measures import is_built_in
-from studyc.stats.effects import effect_evidence, is_yes_or_no, of_yes_or_no
+from studyc.stats.effects import effect_evidence
 from studyc.stats.intervals import means_over_units
 from studyc.stats.verdicts import Evidence
 from studyc.steps.held_out import Mask, UnseenExamples
@@ -159,10 +159,10 @@ def _weighed(run: Artifact, scale: float, measure: str, *, spares: bool) -> Evid
         units = test.units[among]
         controls = {RANDOM[kind]: random[:, members] for kind, random in draws.items()}
         steered = effects[STEERED][members]
-        evidence = effect_evidence("effect", measure, steered, units, sign, controls)
         before = run.arrays["baseline"][members, *column]
+        evidence = effect_evidence("effect", measure, steered, units, sign, controls, before)
         if measure != _TARGET:
-            return of_yes_or_no(evidence) if is_yes_or_no(measure, before, steered) else evidence
+            return evidence
         # A random direction multiplies a small probability, so a few draws understate how far the
         # next may raise it. Its logarithm varies symmetrically, as the test assumes.
         in_logs = {name: _log_ratio(random, before) for name, random in controls.items()}
