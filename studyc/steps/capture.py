@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from studyc.core.arrays import Ints
-from studyc.core.resuming import Journal, chunks
 from studyc.core.sites import Site
 from studyc.core.steps import Artifact, Batch, Context, Cost, ModelStep, Row, Step, vanished
 from studyc.core.work import DataSizes, Work
 from studyc.models.encoded import Encoded
 from studyc.models.queries import Tokens
 from studyc.models.tokens import tokenizer_for
+from studyc.steps.number_ends import NumberEnds
 from studyc.steps.positions import Position, query_for
 from studyc.steps.respelling import likelier_spellings
 from studyc.steps.tokenize import Tokenize
@@ -36,7 +34,7 @@ class Activations(Step):
 class Forward(ModelStep):
     """Capture is unfiltered, so that a new concept or a stricter `keep` never repeats it."""
 
-    version = 2
+    version = 3
 
     tokens: Tokenize
     whole: bool
@@ -58,7 +56,7 @@ class Forward(ModelStep):
         run.over(range(len(run.examples)), steps, share=len(steps))
         run.follow_spelling()
         for step in steps:
-            yield step, run.activations(step) if isinstance(step, Capture) else run.grades(step)
+            yield step, run.activations(step) if isinstance(step, Capture) else run.grades()
 
 
 class Grade(Forward):
@@ -107,6 +105,7 @@ class _Run:
         self.candidates = [example.candidates for example in self.examples]
         self.tried = [[0] for _ in self.examples]
         """The candidates that each example was run with, one in each of its rounds."""
+        self.ends = NumberEnds(tuple(self.examples), self.step.weights, context)
         self.paths: set[str] = set()
         self.round = 0
 
@@ -115,6 +114,7 @@ class _Run:
         positions = list(dict.fromkeys(step.position for step in captures))
         sites = sorted({step.site for step in captures})
         queries = [query_for(self.examples[i], positions, whole=self.step.whole) for i in indices]
+        queries = list(map(self.ends.extended, queries)) if self.graded else queries
         everywhere = set.intersection(*map(self._saved, steps))
         done = {place for place, index in enumerate(indices) if index in everywhere}
         self.context.advance(share * len(done) / len(indices))
@@ -190,7 +190,7 @@ class _Run:
             raise vanished("a part of the capture")
         return Artifact({"activations": rows}, self._passes())
 
-    def grades(self, step: Forward) -> Artifact:
+    def grades(self) -> Artifact:
         checkpoint = self.step.weights.checkpoint
 
         def grade(example: Encoded, predicted: Tokens) -> Row:
@@ -200,35 +200,11 @@ class _Run:
                 text = self.tokenizer.text_after(example.prompt[-1:], _own(example, predicted))
             return {"correct": self._is_correct(example, predicted), "predicted": text}
 
-        self._read_on_in_numbers(Journal(step, self.context))
         rows = list(map(grade, self.examples, self.predicted))
         return Artifact(
             {"chosen": np.array([tried[-1] for tried in self.tried])},
             {"_grades": rows} | self._passes(),
         )
-
-    def _read_on_in_numbers(self, journal: Journal) -> None:
-        """After `12.` only the next token tells the answer 12 from 12.5."""
-        unsettled = [
-            index
-            for index, (example, predicted) in enumerate(
-                zip(self.examples, self.predicted, strict=True)
-            )
-            if predicted[:-1] == example.answer
-            and self.tokenizer.may_go_on(example.answer, predicted[-1])
-        ]
-        # A model that ends every answer with a full stop makes this as long as the first round.
-        for chunk in chunks(unsettled):
-            following = journal.recall(str(chunk), partial(self._next_tokens, chunk))
-            for index, token in zip(chunk, following.tolist(), strict=True):
-                self.predicted[index] += (token,)
-
-    def _next_tokens(self, indices: list[int]) -> Ints:
-        queries = [self.examples[i].asking(self.predicted[i], whole=True) for i in indices]
-        tokens = np.zeros(len(indices), dtype=np.int64)
-        for batch in self.context.model(self.step.weights).capture(queries, [], score=True):
-            tokens[batch.members] = [predicted[-1] for predicted in batch.predicted]
-        return tokens
 
     def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
         query = query_for(example, [], whole=self.step.whole)
@@ -273,6 +249,9 @@ class _Run:
     ) -> None:
         members = [indices[member] for batch in held for member in batch.members]
         predicted = [tokens for batch in held for tokens in batch.predicted]
+        if predicted:
+            asked = [query_for(self.examples[i], [], whole=self.step.whole) for i in members]
+            predicted = self.ends.settled(asked, predicted)
 
         def page(step: Forward) -> Artifact:
             arrays = {"members": np.array(members)}

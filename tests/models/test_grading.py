@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import studyc
-from studyc.steps.capture import _Run
+from studyc.steps.number_ends import NumberEnds
 from tests.support.models import byte_tokenizer, save_model, tiny_model
 from tests.support.running import changed, run_study
 
@@ -41,23 +41,35 @@ def test_a_number_that_goes_on_is_wrong_and_a_chinese_word_ends_anywhere(tmp_pat
 
 
 @pytest.mark.hub
-def test_reading_past_a_full_stop_goes_on_after_a_kill(tmp_path, monkeypatch):
-    monkeypatch.setattr("studyc.core.resuming._EXAMPLES_AT_ONCE", 1)
-    monkeypatch.setattr("studyc.engine.executor.Executor.should_save", lambda _: True)
-    texts = "x = 12.5; " * 3 + "x =", "It is 12. " * 4 + "It is"
-    study = study_of(DISTILGPT2, [{"text": text, "right": "12"} for text in texts])
-    asked, plain = [], _Run._next_tokens
+def test_a_number_that_goes_on_into_another_listed_answer_is_correct(tmp_path):
+    rows = [{"text": "x = 12.5; " * 3 + "x =", "right": ["12", "12.5"]}]
+    assert column(study_of(DISTILGPT2, rows), tmp_path, "correct") == [True]
 
-    def next_tokens(run, indices):
-        asked.extend(indices)
-        if len(asked) == 2:
-            raise KeyboardInterrupt
-        return plain(run, indices)
 
-    monkeypatch.setattr(_Run, "_next_tokens", next_tokens)
-    with pytest.raises(KeyboardInterrupt):
-        column(study, tmp_path, "correct")
-    assert (column(study, tmp_path, "correct"), asked) == ([False, True], [0, 1, 1])
+@pytest.mark.hub
+def test_a_full_stop_at_the_end_of_the_context_ends_a_number(tmp_path):
+    rows = [{"text": " is 12." * 340 + " 12. is", "right": "12"}]  # 1,024 tokens with the answer
+    assert column(study_of(DISTILGPT2, rows), tmp_path, "correct") == [True]
+
+
+@pytest.mark.hub
+def test_feeding_the_usual_stop_saves_passes_and_changes_no_grade(tmp_path, monkeypatch):
+    endings = [". ", ". ", ".5; ", ",000; ", "; "]
+    rows = [{"text": f"x = {n}{e}" * 3 + "x =", "right": n} for n in range(10, 22) for e in endings]
+    rows += [{"text": "x = 12. " * 3 + "x =", "right": wrong} for wrong in (13, "twelve")]
+    read_on, plain = [], NumberEnds._predict
+    monkeypatch.setattr(NumberEnds, "_predict", lambda e, q: read_on.append(len(q)) or plain(e, q))
+
+    def grades(folder):
+        return column(study_of(DISTILGPT2, rows), tmp_path / folder, "(correct, predicted)")
+
+    expected = grades("plain")
+    n_in_plain = sum(read_on)
+    monkeypatch.setattr("studyc.steps.number_ends._WORTH_A_SAMPLE", len(rows))
+    read_on.clear()
+    assert grades("fed") == expected
+    assert [correct for correct, _ in expected[:5]] == [True, True, False, False, True]
+    assert 0 < sum(read_on[1:]) < n_in_plain / 2  # the first pass is the sample's
 
 
 def test_an_answer_is_correct_if_it_is_likelier_than_each_foil(random_model, tmp_path):
