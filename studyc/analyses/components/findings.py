@@ -14,7 +14,7 @@ def wording(results: Results) -> Callable[[Row], Wording]:
     )
 
     def word(row: Row) -> Wording:
-        first = counted(int(row["widths"]), "principal component")
+        first = counted(int(row["widths"]), "principal component").removeprefix("1 ")
         figures = f"{percent(row['estimate'])} of the variance is in the first {first}"
         where = {"probe": row["analysis"], "concept": concepts.get(row["task"])}
         where |= {name: row[name] for name in ("task", "model", "layer")}

@@ -138,7 +138,9 @@ class Controls:
             )
         if WHOLE in short:
             whole = self._means[WHOLE][0].mean[column]
-            yield f"changing the whole site gives {whole:.3g}, which is under half of this effect"
+            is_opposed = whole * self._effects[column] < 0
+            how = "goes the other way" if is_opposed else "is under half of this effect"
+            yield f"changing the whole site gives {whole:.3g}, which {how}"
         if abs(self._effects[column]) <= self._largest_random[column]:
             yield "a random control does as much"
 

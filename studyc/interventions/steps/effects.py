@@ -34,7 +34,7 @@ _ERRORS_FROM_ZERO = 2
 
 class Effects(Step):
     kind = "effects"
-    version = 9
+    version = 10
 
     searches: tuple[Search, ...]
     most_listed: int | None

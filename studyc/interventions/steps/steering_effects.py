@@ -52,7 +52,7 @@ class Steered(Inputs):
 
 class SteeringEffects(Step):
     kind = "steering_effects"
-    version = 9
+    version = 10
 
     tried: tuple[Steered, ...]
 
