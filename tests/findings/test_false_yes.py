@@ -9,6 +9,7 @@ from tests.analyses.trained.test_scores import records, study_of
 from tests.support.models import byte_tokenizer, save_model, tiny_model
 from tests.support.planted import orthonormal, save_autoencoder
 from tests.support.running import changed, run_study
+from tests.support.studies import built_study
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +45,22 @@ def test_a_coin_flip_is_not_found_among_the_examples_that_a_model_gets_right(tmp
     assert records(tmp_path, "FROM scores")[0]["accuracy"] > 0.9
     page = studyc.report(tmp_path).read_text("utf-8")
     assert page.index("no sign that the model can do this task") < page.index("is decodable")
+
+
+def test_a_shape_that_only_the_kept_examples_have_is_no_finding(built_model, tmp_path):
+    """The model is right only where `u` follows `step`, which so gains the circle of `u`."""
+    study = built_study(built_model) | {"probes": {"p": CENTROID | {"claims": "shape"}}}
+    study["tasks"]["read"] |= {
+        "answer": "'a' + str(u if u == step else (u + 1) % 10)",
+        "concepts": {"step": {"value": "3 * v % 10", "unit": "none"}},
+    }
+    [shape] = findings(study, tmp_path, "claim = 'shape'")
+    assert (shape["verdict"], "`keep` dropped" in shape["reason"]) == ("inconclusive", True)
+    [kept] = records(tmp_path, "FROM verdicts")
+    [unselected] = findings(changed(study, "tasks.read.keep", "all"), tmp_path, "claim = 'shape'")
+    [whole] = records(tmp_path, "FROM verdicts")
+    assert (kept["strict_shape"], whole["strict_shape"]) == ("torus", "circle")
+    assert unselected["verdict"] == "yes"
 
 
 def test_the_best_of_many_autoencoders_finds_no_random_labels(tmp_path):

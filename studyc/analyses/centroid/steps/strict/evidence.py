@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from .shape import StrictShape
 
 _NO_STRICT_RULES = "`strict` is off, and the paper's rules can find what is not there"
 _MOST_COMPARED_WITH_TEXT = 1500
+_SAME_PERIOD = 0.05
+_OTHER_SHAPE = Comparison("the shape of the kept examples", None, 1.0)
 
 
 class SiteClaims(Inputs):
@@ -38,6 +41,7 @@ class WeighClaims(Step):
     """Of one concept at one read point. Only its leading sites are tested again or against text."""
 
     kind = "centroid_evidence"
+    version = 2
 
     places: tuple[SiteClaims, ...]
     texts: Texts | None
@@ -100,7 +104,10 @@ class WeighClaims(Step):
         def recheck(index: int) -> Evidence:
             step = replace(steps[index], data=steps[index].data.with_dropped())
             [(_, artifact)] = step.run([step], context)
-            return weigh(step, artifact, context)
+            again = weigh(step, artifact, context)
+            if again.claim == "shape" and not _is_same_shape(context.read(steps[index]), artifact):
+                return again.requiring(_OTHER_SHAPE)
+            return again
 
         has_dropped = steps[0].data.view.has_dropped(context)
         return with_rechecks(evidence, recheck) if has_dropped else evidence
@@ -180,6 +187,16 @@ def _shape(step: StrictShape, artifact: Artifact, context: Context) -> Evidence:
         (orders,),
         cautions=tuple(filter(None, [artifact.reason])),
         strength=is_named + share,
+    )
+
+
+def _is_same_shape(kept: Artifact, with_dropped: Artifact) -> bool:
+    """A finding names its shape, or else its periods, so no other can confirm it."""
+    if (shape := kept.row("strict_order")["verdict"]) not in UNNAMED_SHAPES:
+        return bool(with_dropped.row("strict_order").get("verdict") == shape)
+    before, after = (each.tables.get("strict_period_evidence", ()) for each in (kept, with_dropped))
+    return any(
+        isclose(a["period"], b["period"], rel_tol=_SAME_PERIOD) for a in before for b in after
     )
 
 
