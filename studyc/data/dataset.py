@@ -20,9 +20,7 @@ from studyc.data.outcomes import Formula
 from studyc.data.prompts import Answer, Prompts, answers_of, foils_among, members_of, required_texts
 from studyc.data.selection import columns_read, passing, read_source, select
 from studyc.data.splits import given_parts
-from studyc.data.table import (
-    Table,
-)
+from studyc.data.table import Table
 from studyc.data.targets import Target, target_of
 from studyc.data.units import Columns, Unit, target_of_answers, unit_of, unit_of_answers
 from studyc.spec import limits

@@ -105,7 +105,7 @@ class _Run:
         self.candidates = [example.candidates for example in self.examples]
         self.tried = [[0] for _ in self.examples]
         """The candidates that each example was run with, one in each of its rounds."""
-        self.ends = NumberEnds(tuple(self.examples), self.step.weights, context)
+        self.ends = NumberEnds(self.step.weights, context, self._usual_stop())
         self.paths: set[str] = set()
         self.round = 0
 
@@ -114,7 +114,7 @@ class _Run:
         positions = list(dict.fromkeys(step.position for step in captures))
         sites = sorted({step.site for step in captures})
         queries = [query_for(self.examples[i], positions, whole=self.step.whole) for i in indices]
-        queries = list(map(self.ends.extended, queries)) if self.graded else queries
+        queries = list(map(self.ends.extended, queries))
         everywhere = set.intersection(*map(self._saved, steps))
         done = {place for place, index in enumerate(indices) if index in everywhere}
         self.context.advance(share * len(done) / len(indices))
@@ -206,6 +206,14 @@ class _Run:
             {"_grades": rows} | self._passes(),
         )
 
+    def _usual_stop(self) -> int | None:
+        """A run that goes on keeps the one that it began with, and so its batches."""
+        if not (self.graded and self.step.whole):
+            return None
+        for page in (page for step in self.graded for page in self.context.saved(step)):
+            return page.row("page").get("stop")
+        return NumberEnds(self.step.weights, self.context).usual_stop(self.examples)
+
     def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
         query = query_for(example, [], whole=self.step.whole)
         return query.targets == example.answer and self.tokenizer.is_correct(query, predicted)
@@ -255,7 +263,8 @@ class _Run:
 
         def page(step: Forward) -> Artifact:
             arrays = {"members": np.array(members)}
-            tables: dict[str, list[Row]] = {"page": [{"round": self.round, "path": held[0].path}]}
+            about = {"round": self.round, "path": held[0].path, "stop": self.ends.stop}
+            tables: dict[str, list[Row]] = {"page": [about]}
             if isinstance(step, Capture):
                 parts = [
                     batch.activations[step.site][:, positions.index(step.position)]

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import inf
 
 from studyc.core.steps import Context
@@ -17,7 +16,7 @@ _WORTH_A_SAMPLE = 256
 _USUAL = 0.25  # of the sample: from here on, a token more for all costs less than a pass for these
 
 
-@dataclass
+@dataclass(frozen=True)
 class NumberEnds:
     """Many models end every number with a full stop, and a second pass would double their time.
 
@@ -25,14 +24,14 @@ class NumberEnds:
     changes no prediction before it, and what follows it counts only if the model wrote it.
     """
 
-    examples: Sequence[Encoded]
     weights: Weights
     context: Context
+    stop: int | None = None
 
     def extended(self, query: Query) -> Query:
-        if not query.look_past or self._stop is None or not self._is_open(query, self._stop):
+        if not query.look_past or self.stop is None or not self._is_open(query, self.stop):
             return query
-        return replace(query, targets=(*query.targets, self._stop))
+        return replace(query, targets=(*query.targets, self.stop))
 
     def settled(self, queries: Sequence[Query], predicted: Sequence[Tokens]) -> list[Tokens]:
         """From what each query gave once `extended`: with a token past a stop, and only there."""
@@ -49,11 +48,10 @@ class NumberEnds:
             settled[place] += tokens[-1:]
         return settled
 
-    @cached_property
-    def _stop(self) -> int | None:
-        if len(self.examples) < _WORTH_A_SAMPLE:
+    def usual_stop(self, examples: Sequence[Encoded]) -> int | None:
+        if len(examples) < _WORTH_A_SAMPLE:
             return None
-        sample = self.examples[:: len(self.examples) // _SAMPLE]
+        sample = examples[:: len(examples) // _SAMPLE]
         decode = tokenizer_for(self.weights.checkpoint).decode
         numbers = [
             e.asking(e.answer, whole=True) for e in sample if decode(e.answer)[-1:].isdigit()
@@ -72,8 +70,9 @@ class NumberEnds:
         return has_room and tokenizer_for(checkpoint).may_go_on(query.targets, token)
 
     def _predict(self, queries: Sequence[Query]) -> list[Tokens]:
+        if not queries:
+            return []
         predicted: dict[int, Tokens] = {}
-        model = self.context.model(self.weights)
-        for batch in model.capture(queries, [], score=True) if queries else ():
+        for batch in self.context.model(self.weights).capture(queries, [], score=True):
             predicted.update(zip(batch.members, batch.predicted, strict=True))
         return [predicted[index] for index in range(len(queries))]
