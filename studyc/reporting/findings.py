@@ -59,7 +59,7 @@ _CLAIMS = {
 }
 _COUNTED = {
     "decodable": "are decodable",
-    "shape": "have a named shape",
+    "shape": "have a named shape or period",
     "owned": "have a code of their own",
     "used": "are used for the answer",
     "transfers": "transfer",
