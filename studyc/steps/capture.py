@@ -105,7 +105,7 @@ class _Run:
         self.candidates = [example.candidates for example in self.examples]
         self.tried = [[0] for _ in self.examples]
         """The candidates that each example was run with, one in each of its rounds."""
-        self.ends = NumberEnds(self.step.weights, context, self._usual_stop())
+        self.ends = NumberEnds(self.step.weights, context, self._usual_punctuation())
         self.paths: set[str] = set()
         self.round = 0
 
@@ -206,13 +206,14 @@ class _Run:
             {"_grades": rows} | self._passes(),
         )
 
-    def _usual_stop(self) -> int | None:
+    def _usual_punctuation(self) -> int | None:
         """A run that goes on keeps the one that it began with, and so its batches."""
         if not (self.graded and self.step.whole):
             return None
-        for page in (page for step in self.graded for page in self.context.saved(step)):
-            return page.row("page").get("stop")
-        return NumberEnds(self.step.weights, self.context).usual_stop(self.examples)
+        pages = (page for step in self.graded for page in self.context.saved(step))
+        if (page := next(pages, None)) is not None:
+            return page.row("page").get("punctuation")
+        return NumberEnds(self.step.weights, self.context).usual_punctuation(self.examples)
 
     def _is_correct(self, example: Encoded, predicted: Tokens) -> bool:
         query = query_for(example, [], whole=self.step.whole)
@@ -263,7 +264,11 @@ class _Run:
 
         def page(step: Forward) -> Artifact:
             arrays = {"members": np.array(members)}
-            about = {"round": self.round, "path": held[0].path, "stop": self.ends.stop}
+            about = {
+                "round": self.round,
+                "path": held[0].path,
+                "punctuation": self.ends.punctuation,
+            }
             tables: dict[str, list[Row]] = {"page": [about]}
             if isinstance(step, Capture):
                 parts = [

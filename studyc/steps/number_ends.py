@@ -21,34 +21,36 @@ class NumberEnds:
     """Many models end every number with a full stop, and a second pass would double their time.
 
     So where a sample shows such a habit, the first pass feeds the stop after each answer. That
-    changes no prediction before it, and what follows it counts only if the model wrote it.
+    changes no prediction before it, and what follows it counts only if the model predicted it.
     """
 
     weights: Weights
     context: Context
-    stop: int | None = None
+    punctuation: int | None = None
+    """The token that is fed, such as a full stop or a comma."""
 
     def extended(self, query: Query) -> Query:
-        if not query.look_past or self.stop is None or not self._is_open(query, self.stop):
+        token = self.punctuation
+        if not query.look_past or token is None or not self._is_open(query, token):
             return query
-        return replace(query, targets=(*query.targets, self.stop))
+        return replace(query, targets=(*query.targets, token))
 
     def settled(self, queries: Sequence[Query], predicted: Sequence[Tokens]) -> list[Tokens]:
-        """From what each query gave once `extended`: with a token past a stop, and only there."""
+        """From the `extended` queries' predictions: one token more where a number may go on."""
         settled = []
         unsettled = {}
         for place, (query, tokens) in enumerate(zip(queries, predicted, strict=True)):
-            own = tokens[: len(query.scored)]
-            is_open = self._is_left_open(query, own)
-            was_fed = is_open and own == self.extended(query).targets
-            settled.append(tokens if was_fed else own)
+            answer_and_next = tokens[: len(query.scored)]
+            is_open = self._is_left_open(query, answer_and_next)
+            was_fed = is_open and answer_and_next[-1] == self.punctuation
+            settled.append(tokens if was_fed else answer_and_next)
             if is_open and not was_fed:
-                unsettled[place] = Query(query.context, own, look_past=True)
+                unsettled[place] = Query(query.context, answer_and_next, look_past=True)
         for place, tokens in zip(unsettled, self._predict([*unsettled.values()]), strict=True):
             settled[place] += tokens[-1:]
         return settled
 
-    def usual_stop(self, examples: Sequence[Encoded]) -> int | None:
+    def usual_punctuation(self, examples: Sequence[Encoded]) -> int | None:
         if len(examples) < _WORTH_A_SAMPLE:
             return None
         sample = examples[:: len(examples) // _SAMPLE]
@@ -57,8 +59,8 @@ class NumberEnds:
             e.asking(e.answer, whole=True) for e in sample if decode(e.answer)[-1:].isdigit()
         ]
         pairs = zip(numbers, self._predict(numbers), strict=True)
-        stops = Counter(tokens[-1] for query, tokens in pairs if self._is_left_open(query, tokens))
-        return next((stop for stop, n in stops.most_common(1) if n >= _USUAL * len(sample)), None)
+        ends = Counter(tokens[-1] for query, tokens in pairs if self._is_left_open(query, tokens))
+        return next((token for token, n in ends.most_common(1) if n >= _USUAL * len(sample)), None)
 
     def _is_left_open(self, query: Query, predicted: Tokens) -> bool:
         is_answered = query.look_past and predicted[:-1] == query.targets

@@ -71,6 +71,16 @@ def test_feeding_the_usual_stop_saves_passes_and_changes_no_grade(tmp_path, monk
     assert [correct for correct, _ in expected[:5]] == [True, True, False, False, True]
     assert 0 < sum(read_on[1:]) < n_in_plain / 2  # the first pass is the sample's
 
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as killed:
+        killed.setattr("studyc.steps.capture._Run.follow_spelling", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            grades("killed")
+    read_on.clear()
+    assert (grades("killed"), sum(read_on)) == (expected, 0)
+
 
 def test_an_answer_is_correct_if_it_is_likelier_than_each_foil(random_model, tmp_path):
     options, texts = "abcd", [f"{a}{b}" for a in "pqrstuvw" for b in "pqrstuvw"]
